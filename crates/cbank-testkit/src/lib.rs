@@ -1,0 +1,89 @@
+//! What cbank's tests and benchmarks share: a pinned CUDA compiler and the sample programs.
+//!
+//! Everything here panics on failure, so that a missing tool fails a test instead of skipping it.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+use std::sync::OnceLock;
+
+const PINNED_WHEELS: &str = include_str!("../toolkit.txt");
+
+/// A path given from the root of the repository, such as `tests/cases/full-bank.cu`.
+pub fn repository_path(relative: &str) -> PathBuf {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2);
+    root.expect("the crate lies two folders deep")
+        .join(relative)
+}
+
+/// The toolkit's root folder: `CBANK_TEST_TOOLKIT`, or the pinned wheels, installed on first use.
+pub fn toolkit() -> &'static Path {
+    static ROOT: OnceLock<PathBuf> = OnceLock::new();
+    ROOT.get_or_init(|| {
+        std::env::var_os("CBANK_TEST_TOOLKIT").map_or_else(install_pinned_wheels, PathBuf::from)
+    })
+}
+
+/// One of the toolkit's programs, such as `nvcc`.
+pub fn tool(name: &str) -> PathBuf {
+    toolkit().join("bin").join(name)
+}
+
+/// A `PATH` that finds the toolkit first.
+pub fn path_with_toolkit() -> OsString {
+    let inherited = std::env::var_os("PATH").unwrap_or_default();
+    let folders = std::iter::once(toolkit().join("bin")).chain(std::env::split_paths(&inherited));
+    std::env::join_paths(folders).expect("the toolkit's path has no separator in it")
+}
+
+/// The flag that nvcc needs to link a program: the wheels keep their libraries in `lib`, not `lib64`.
+pub fn library_flag() -> String {
+    format!("-L{}", toolkit().join("lib").display())
+}
+
+/// Runs a command that has to succeed.
+pub fn run(command: &mut Command) -> Output {
+    let output = command
+        .output()
+        .unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));
+    assert!(
+        output.status.success(),
+        "{command:?} ended with {}\n{}{}",
+        output.status,
+        String::from_utf8_lossy(&output.stdout),
+        String::from_utf8_lossy(&output.stderr),
+    );
+    output
+}
+
+/// Runs a command that has to succeed, and returns what it printed.
+pub fn stdout_of(command: &mut Command) -> String {
+    String::from_utf8_lossy(&run(command).stdout).into_owned()
+}
+
+/// The PTX that nvcc makes of a CUDA file.
+pub fn compile_to_ptx(source: &Path, flags: &[&str]) -> String {
+    let mut nvcc = Command::new(tool("nvcc"));
+    stdout_of(nvcc.args(["-ptx", "-o", "-"]).args(flags).arg(source))
+}
+
+fn install_pinned_wheels() -> PathBuf {
+    let target = repository_path("target");
+    fs::create_dir_all(&target).expect("the target folder is writable");
+    // Test programs may run side by side, and only one of them should install.
+    let lock = File::create(target.join("toolkit.lock")).expect("the target folder is writable");
+    lock.lock().expect("the target folder supports locks");
+
+    let folder = target.join("toolkit");
+    let receipt = folder.join("installed.txt");
+    if fs::read_to_string(&receipt).ok().as_deref() != Some(PINNED_WHEELS) {
+        run(Command::new("python3")
+            .args(["-m", "pip", "install", "--quiet", "--upgrade", "--target"])
+            .arg(&folder)
+            .arg("--requirement")
+            .arg(repository_path("crates/cbank-testkit/toolkit.txt")));
+        fs::write(&receipt, PINNED_WHEELS).expect("the target folder is writable");
+    }
+    folder.join("nvidia/cu13")
+}
