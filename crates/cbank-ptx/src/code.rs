@@ -1,0 +1,278 @@
+//! One function's instructions, with names and branch targets resolved.
+
+use rustc_hash::FxHashMap;
+
+use crate::declaration::read_declaration;
+use crate::lexer::Lexer;
+use crate::operand::read_operand;
+use crate::scopes::Scopes;
+use crate::statement::{Kind, Statement};
+use crate::{
+    Error, Function, Guard, Instruction, InstructionId, Location, Module, Operand, Register, Space,
+    Span, Symbol, Term, Variable,
+};
+
+/// One function's instructions.
+#[derive(Debug, Default)]
+pub struct Code<'a> {
+    /// The instructions, in the order of the text.
+    pub instructions: Vec<Instruction<'a>>,
+    /// The variables that the body declares, registers aside.
+    pub locals: Vec<Variable<'a>>,
+    source: &'a str,
+    register_names: Vec<&'a str>,
+    /// Where each branch can go. A label at the very end gives the number of instructions.
+    targets: FxHashMap<InstructionId, Vec<InstructionId>>,
+}
+
+impl<'a> Code<'a> {
+    /// Resolves the body of one of the module's functions.
+    pub fn new(module: &Module<'a>, function: &Function<'a>) -> Result<Self, Error> {
+        let mut builder = Builder {
+            module,
+            code: Code::default(),
+            scopes: Scopes::default(),
+            labels: Labels::default(),
+            location: None,
+        };
+        builder.code.source = module.source;
+        builder.code.instructions.reserve(function.statements.len());
+        for (index, param) in function.params.iter().enumerate() {
+            builder.scopes.declare(param, Symbol::Param(index as u32));
+        }
+        for (index, result) in function.returns.iter().enumerate() {
+            builder.scopes.declare(result, Symbol::Return(index as u32));
+        }
+        for statement in &function.statements {
+            builder.add(statement)?;
+        }
+        let mut code = builder.code;
+        code.register_names = builder.scopes.register_names;
+        code.targets = builder.labels.resolve(&code.instructions)?;
+        Ok(code)
+    }
+
+    /// How many registers the body mentions.
+    pub fn register_count(&self) -> usize {
+        self.register_names.len()
+    }
+
+    /// A register's name, which means that register wherever an instruction mentions it.
+    pub fn register_name(&self, register: Register) -> &'a str {
+        self.register_names[register.index()]
+    }
+
+    /// Where an instruction's operand stands in the text.
+    pub fn operand_span(&self, instruction: &Instruction, index: usize) -> Span {
+        let (start, end) = (instruction.opcode_span.end, instruction.span.end - 1);
+        let mut lexer = Lexer::new(self.source, Span { start, end });
+        let mut start = lexer.position;
+        for _ in 0..=index {
+            lexer.eat(b',');
+            start = {
+                lexer.skip_trivia();
+                lexer.position
+            };
+            read_operand(&mut lexer, |name| (Term::Name(name), true));
+        }
+        Span::new(start, lexer.position)
+    }
+
+    /// The text of an instruction's operand.
+    pub fn operand_text(&self, instruction: &Instruction, index: usize) -> &'a str {
+        self.operand_span(instruction, index).of(self.source)
+    }
+
+    pub(crate) fn targets(&self, branch: InstructionId) -> &[InstructionId] {
+        self.targets.get(&branch).map_or(&[], Vec::as_slice)
+    }
+}
+
+struct Builder<'m, 'a> {
+    module: &'m Module<'a>,
+    code: Code<'a>,
+    scopes: Scopes<'a>,
+    labels: Labels<'a>,
+    location: Option<Location>,
+}
+
+impl<'a> Builder<'_, 'a> {
+    fn add(&mut self, statement: &Statement) -> Result<(), Error> {
+        let source = self.module.source;
+        let head = statement.head.of(source);
+        match statement.kind {
+            Kind::OpenScope => {
+                self.scopes.open();
+                self.labels.open();
+            }
+            Kind::CloseScope => {
+                self.scopes.close();
+                self.labels.close();
+            }
+            Kind::Label => self.labels.define(head, self.code.instructions.len()),
+            Kind::Location if head == ".loc" => {
+                let mut lexer = statement.tail(source);
+                let mut number = || lexer.integer().unwrap_or(0) as u32;
+                let (file, line, column) = (number(), number(), number());
+                self.location = (line > 0).then_some(Location { file, line, column });
+            }
+            Kind::Location => {}
+            Kind::Directive if head == ".branchtargets" => {
+                self.labels.list_targets(statement.tail(source));
+            }
+            Kind::Directive => self.declare(statement),
+            Kind::Instruction => self.add_instruction(statement)?,
+        }
+        Ok(())
+    }
+
+    fn declare(&mut self, statement: &Statement) {
+        let mut span = statement.span;
+        span.end -= 1;
+        let mut variables = Vec::new();
+        let mut lexer = Lexer::new(self.module.source, span);
+        read_declaration(&mut lexer, statement.line, false, &mut variables);
+        for variable in variables {
+            let symbol = Symbol::Local(self.code.locals.len() as u32);
+            self.scopes.declare(&variable, symbol);
+            if variable.space != Space::Register {
+                self.code.locals.push(variable);
+            }
+        }
+    }
+
+    fn add_instruction(&mut self, statement: &Statement) -> Result<(), Error> {
+        let source = self.module.source;
+        let guard = self.read_guard(statement)?;
+        let mut lexer = statement.tail(source);
+        let mut operands = smallvec::SmallVec::<[Operand; 4]>::new();
+        lexer.skip_trivia();
+        let mut more = !lexer.rest().is_empty();
+        while more {
+            operands.push(read_operand(&mut lexer, |name| self.resolve(name)));
+            more = lexer.eat(b',');
+        }
+        let opcode = statement.opcode(source);
+        if matches!(opcode.name(), "bra" | "brx") {
+            self.labels.note_branch(self.code.instructions.len());
+        }
+        self.code.instructions.push(Instruction {
+            span: statement.span,
+            line: statement.line,
+            location: self.location,
+            guard,
+            opcode,
+            opcode_span: statement.head,
+            operands: operands.into_boxed_slice(),
+        });
+        Ok(())
+    }
+
+    fn read_guard(&mut self, statement: &Statement) -> Result<Option<Guard>, Error> {
+        if statement.span.start == statement.head.start {
+            return Ok(None);
+        }
+        let mut lexer = Lexer::new(self.module.source, statement.span);
+        let negated = lexer.eat(b'@') && lexer.eat(b'!');
+        let name = lexer.word().unwrap_or_default();
+        match self.scopes.resolve(name) {
+            Some(Term::Register(predicate)) => Ok(Some(Guard { predicate, negated })),
+            _ => {
+                let message = format!("the predicate `{name}` is not declared");
+                Err(Error::new(statement.line, message))
+            }
+        }
+    }
+
+    /// What a word means, and whether it is used whole: `vector.x` is not.
+    fn resolve(&mut self, word: &'a str) -> (Term<'a>, bool) {
+        if let Some(term) = self.scopes.resolve(word) {
+            return (term, true);
+        }
+        if let Some(symbol) = self.module.lookup(word) {
+            return (Term::Symbol(symbol), true);
+        }
+        let base = word.split_once('.').map(|(base, _)| base);
+        match base.and_then(|base| self.scopes.resolve(base)) {
+            Some(term) => (term, false),
+            None => (Term::Name(word), true),
+        }
+    }
+}
+
+enum Label<'a> {
+    At(InstructionId),
+    /// The label of a `.branchtargets` list.
+    Targets(Vec<&'a str>),
+}
+
+/// Labels belong to scopes too, but can be used before they are defined.
+#[derive(Default)]
+struct Labels<'a> {
+    /// Scope 0 is the body, and `parents[n - 1]` holds scope `n`.
+    parents: Vec<usize>,
+    scope: usize,
+    defined: FxHashMap<(usize, &'a str), Label<'a>>,
+    latest: &'a str,
+    branches: Vec<(InstructionId, usize)>,
+}
+
+impl<'a> Labels<'a> {
+    fn open(&mut self) {
+        self.parents.push(self.scope);
+        self.scope = self.parents.len();
+    }
+
+    fn close(&mut self) {
+        self.scope = self.parents[self.scope - 1];
+    }
+
+    fn define(&mut self, name: &'a str, next: InstructionId) {
+        self.latest = name;
+        self.defined.insert((self.scope, name), Label::At(next));
+    }
+
+    fn list_targets(&mut self, mut lexer: Lexer<'a>) {
+        let names = std::iter::from_fn(|| lexer.word().inspect(|_| _ = lexer.eat(b',')));
+        let targets = Label::Targets(names.collect());
+        self.defined.insert((self.scope, self.latest), targets);
+    }
+
+    fn note_branch(&mut self, branch: InstructionId) {
+        self.branches.push((branch, self.scope));
+    }
+
+    fn find(&self, mut scope: usize, name: &'a str) -> Option<&Label<'a>> {
+        loop {
+            if let Some(label) = self.defined.get(&(scope, name)) {
+                return Some(label);
+            }
+            scope = self.parents[scope.checked_sub(1)?];
+        }
+    }
+
+    fn resolve(
+        &self,
+        instructions: &[Instruction<'a>],
+    ) -> Result<FxHashMap<InstructionId, Vec<InstructionId>>, Error> {
+        let resolve_branch = |&(branch, scope): &(InstructionId, usize)| {
+            let instruction = &instructions[branch];
+            let position = |name: &'a str| match self.find(scope, name) {
+                Some(Label::At(target)) => Ok(*target),
+                _ => {
+                    let message = format!("the label `{name}` is not defined");
+                    Err(Error::new(instruction.line, message))
+                }
+            };
+            let Some(&Operand::Plain(Term::Name(name))) = instruction.operands.last() else {
+                return Err(Error::new(instruction.line, "this branch names no label"));
+            };
+            let targets = match self.find(scope, name) {
+                Some(Label::Targets(names)) => names.iter().map(|name| position(name)).collect(),
+                _ => position(name).map(|target| vec![target]),
+            };
+            Ok((branch, targets?))
+        };
+        self.branches.iter().map(resolve_branch).collect()
+    }
+}

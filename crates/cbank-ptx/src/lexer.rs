@@ -1,0 +1,154 @@
+//! Tokens, and a cursor that steps over white space and comments.
+
+use crate::Span;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Token<'a> {
+    /// One dotted word: `.reg.b32` is two directives.
+    Directive(&'a str),
+    /// A name, number or opcode, with its dots and `::`.
+    Word(&'a str),
+    /// A string, without its quotes.
+    Text(&'a str),
+    Punctuation(char),
+}
+
+#[derive(Clone)]
+pub(crate) struct Lexer<'a> {
+    /// The source, cut off where this lexer has to stop.
+    source: &'a str,
+    pub position: usize,
+}
+
+const NAME_BYTES: [bool; 256] = {
+    let mut table = [false; 256];
+    let mut byte = 0u8;
+    while byte < 128 {
+        table[byte as usize] = byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'$' | b'%');
+        byte += 1;
+    }
+    table
+};
+
+impl<'a> Lexer<'a> {
+    pub fn new(source: &'a str, span: Span) -> Self {
+        let source = &source[..span.end as usize];
+        let position = span.start as usize;
+        Self { source, position }
+    }
+
+    pub fn rest(&self) -> &'a [u8] {
+        &self.source.as_bytes()[self.position..]
+    }
+
+    /// Moves to the next token. An unclosed comment runs to the end.
+    pub fn skip_trivia(&mut self) {
+        loop {
+            match self.rest() {
+                [b' ' | b'\t'..=b'\r', ..] => self.position += 1,
+                [b'/', b'/', ..] => self.skip_line(),
+                [b'/', b'*', comment @ ..] => {
+                    let close = memchr::memmem::find(comment, b"*/");
+                    self.position += 2 + close.map_or(comment.len(), |at| at + 2);
+                }
+                _ => return,
+            }
+        }
+    }
+
+    pub fn skip_line(&mut self) {
+        self.position += memchr::memchr(b'\n', self.rest()).unwrap_or(self.rest().len());
+    }
+
+    pub fn peek(&self) -> Option<Token<'a>> {
+        self.clone().next()
+    }
+
+    /// Consumes this punctuation if it comes next.
+    pub fn eat(&mut self, punctuation: u8) -> bool {
+        self.skip_trivia();
+        let found = self.rest().first() == Some(&punctuation);
+        self.position += usize::from(found);
+        found
+    }
+
+    /// Consumes a word if one comes next.
+    pub fn word(&mut self) -> Option<&'a str> {
+        self.skip_trivia();
+        let starts_word = NAME_BYTES[usize::from(*self.rest().first()?)];
+        starts_word.then(|| self.take_name(true))
+    }
+
+    /// Consumes an integer if one comes next.
+    pub fn integer(&mut self) -> Option<u64> {
+        let mut ahead = self.clone();
+        let value = parse_integer(ahead.word()?)?;
+        *self = ahead;
+        Some(value)
+    }
+
+    fn take_name(&mut self, with_dots: bool) -> &'a str {
+        let start = self.position;
+        let bytes = self.source.as_bytes();
+        let mut end = start + 1;
+        while let Some(&byte) = bytes.get(end) {
+            if NAME_BYTES[usize::from(byte)] || (with_dots && byte == b'.') {
+                end += 1;
+            } else if bytes[end..].starts_with(b"::") {
+                end += 2;
+            } else {
+                break;
+            }
+        }
+        self.position = end;
+        &self.source[start..end]
+    }
+
+    /// An unclosed string ends with its line.
+    fn take_text(&mut self) -> &'a str {
+        let start = self.position + 1;
+        self.position = start;
+        loop {
+            match self.rest() {
+                [b'\\', b'"' | b'\\', ..] => self.position += 2,
+                [b'"', ..] => {
+                    self.position += 1;
+                    return &self.source[start..self.position - 1];
+                }
+                [] | [b'\n', ..] => return &self.source[start..self.position],
+                _ => self.position += 1,
+            }
+        }
+    }
+}
+
+impl<'a> Iterator for Lexer<'a> {
+    type Item = Token<'a>;
+
+    fn next(&mut self) -> Option<Token<'a>> {
+        if let Some(word) = self.word() {
+            return Some(Token::Word(word));
+        }
+        Some(match self.source[self.position..].chars().next()? {
+            '.' => Token::Directive(self.take_name(false)),
+            '"' => Token::Text(self.take_text()),
+            other => {
+                self.position += other.len_utf8();
+                Token::Punctuation(other)
+            }
+        })
+    }
+}
+
+/// An integer in any of PTX's notations. Floats such as `0f3F800000` are not integers.
+pub(crate) fn parse_integer(word: &str) -> Option<u64> {
+    let word = word.strip_suffix('U').unwrap_or(word);
+    let (digits, radix) = match word.as_bytes() {
+        [b'0', b'x' | b'X', ..] => (&word[2..], 16),
+        [b'0', b'b' | b'B', ..] => (&word[2..], 2),
+        [b'0', _, ..] => (word, 8),
+        [b'0'..=b'9', ..] => (word, 10),
+        _ => return None,
+    };
+    u64::from_str_radix(digits, radix).ok()
+}

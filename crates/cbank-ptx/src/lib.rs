@@ -1,0 +1,33 @@
+//! A lossless PTX reader. It is a part of cbank, and not an interface for other programs.
+//!
+//! Nothing here prints PTX. A [`Module`] only points into the source text, and a change is a list of
+//! [`Edits`] spliced into that text, so whatever is not edited stays byte for byte.
+//!
+//! Reading has three stages, and a caller pays for the later ones only in the functions it asks about:
+//!
+//! 1. [`Module::parse`] finds the declarations and splits each body into statements.
+//! 2. [`Code::new`] resolves one function's operands. It accepts every opcode, and an operand that it
+//!    does not understand still lists the registers and symbols that it mentions.
+//! 3. [`Flow::new`] builds the control-flow graph, its loops, and which assignment each use sees.
+
+mod code;
+mod declaration;
+mod edits;
+mod error;
+mod flow;
+mod instruction;
+mod lexer;
+mod module;
+mod operand;
+mod scopes;
+mod statement;
+
+pub use code::Code;
+pub use declaration::{Linkage, Mention, Space, Variable};
+pub use edits::{Edits, Spliced};
+pub use error::{Error, MAX_INPUT_BYTES, MAX_NESTING};
+pub use flow::{BlockId, Flow, Loop, LoopId, Value};
+pub use instruction::{Call, Guard, Instruction, InstructionId, Location, Opcode};
+pub use module::{Function, Module};
+pub use operand::{Operand, Register, Symbol, Term};
+pub use statement::Span;
