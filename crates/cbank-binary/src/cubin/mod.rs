@@ -1,0 +1,95 @@
+//! One architecture's machine code: an ELF file with CUDA's own sections.
+
+mod elf;
+mod functions;
+mod info;
+mod lines;
+
+use crate::Error;
+use elf::Elf;
+pub use functions::Function;
+
+/// The first architecture whose instructions take 16 bytes. Earlier ones are not decoded.
+const FIRST_WIDE_ARCH: u32 = 70;
+const INSTRUCTION_BYTES: usize = 16;
+
+/// A parsed cubin. It borrows the file's bytes.
+pub struct Cubin<'a> {
+    elf: Elf<'a>,
+    functions: Vec<Function>,
+}
+
+/// One SASS instruction of sm_70 or later.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Instruction {
+    /// An index into [`Cubin::functions`].
+    pub function: usize,
+    /// The low 12 bits of the encoding: the operation, and the form of its operands.
+    pub opcode: u16,
+    /// The whole encoding.
+    pub word: u128,
+    /// The line of the PTX file that it came from, counted from 1. It needs `ptxas -lineinfo`.
+    ///
+    /// `.loc` has no effect on it, but a `#line` directive renumbers the lines after it. When
+    /// ptxas merges several PTX instructions into one, as it does with a load that becomes an
+    /// operand, only one of their lines is kept.
+    pub ptx_line: Option<u32>,
+}
+
+impl<'a> Cubin<'a> {
+    /// Reads the section, symbol and function tables. The code is decoded only on request.
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, Error> {
+        let elf = Elf::parse(bytes)?;
+        let functions = functions::read(&elf)?;
+        Ok(Self { elf, functions })
+    }
+
+    /// The architecture's number: 90 for sm_90 and for sm_90a.
+    pub fn arch(&self) -> u32 {
+        self.elf.arch()
+    }
+
+    /// Whether it still has to be linked, as the output of `ptxas -c` and `nvcc -rdc` does.
+    pub fn is_relocatable(&self) -> bool {
+        self.elf.is_relocatable()
+    }
+
+    /// The kernels and device functions, one for each `.text.<name>` section.
+    pub fn functions(&self) -> &[Function] {
+        &self.functions
+    }
+
+    /// Every instruction, function by function in address order. Empty before sm_70.
+    pub fn instructions(&self) -> Result<Vec<Instruction>, Error> {
+        if self.arch() < FIRST_WIDE_ARCH {
+            return Ok(Vec::new());
+        }
+        let mut instructions = Vec::new();
+        let mut ranges = Vec::new();
+        for (index, function) in self.functions.iter().enumerate() {
+            let start = instructions.len();
+            instructions.extend(self.words(function).map(|word| Instruction {
+                function: index,
+                opcode: word as u16 & 0xfff,
+                word,
+                ptx_line: None,
+            }));
+            ranges.push(start..instructions.len());
+        }
+        for span in lines::read(&self.elf)? {
+            if let Some(index) = functions::in_section(&self.functions, span.section) {
+                let code = instructions[ranges[index].clone()].iter_mut();
+                code.take(span.bytes.end / INSTRUCTION_BYTES)
+                    .skip(span.bytes.start / INSTRUCTION_BYTES)
+                    .for_each(|instruction| instruction.ptx_line = Some(span.line));
+            }
+        }
+        Ok(instructions)
+    }
+
+    fn words(&self, function: &Function) -> impl Iterator<Item = u128> + use<'a> {
+        let (words, _) = self.elf.sections[function.section].data.as_chunks();
+        words.iter().copied().map(u128::from_le_bytes)
+    }
+}

@@ -1,0 +1,32 @@
+//! Symbol names as the programmer wrote them.
+
+use std::borrow::Cow;
+
+/// The C++ spelling of a symbol's name. Any other name comes back unchanged.
+///
+/// It also drops the prefix that makes a `static` unique to its file under `nvcc -rdc`.
+///
+/// ```
+/// use cbank_binary::demangle;
+///
+/// assert_eq!(demangle("_Z4walkPi"), "walk(int*)");
+/// assert_eq!(demangle("__nv_static_25__609301d6_4_a_cu_bfad4959_taps"), "taps");
+/// assert_eq!(demangle("f"), "f");
+/// ```
+pub fn demangle(name: &str) -> Cow<'_, str> {
+    let name = without_static_prefix(name).unwrap_or(name);
+    // The demangler also accepts a bare type, and would turn a table called `f` into `float`.
+    if !name.starts_with("_Z") {
+        return Cow::Borrowed(name);
+    }
+    cpp_demangle::Symbol::new(name)
+        .ok()
+        .and_then(|symbol| symbol.demangle(&Default::default()).ok())
+        .map_or(Cow::Borrowed(name), Cow::Owned)
+}
+
+/// Takes `NAME` out of `__nv_static_<length>_<file id of that length>_NAME`.
+fn without_static_prefix(name: &str) -> Option<&str> {
+    let (length, rest) = name.strip_prefix("__nv_static_")?.split_once('_')?;
+    rest.get(length.parse().ok()?..)?.strip_prefix('_')
+}
