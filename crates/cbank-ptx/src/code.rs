@@ -20,7 +20,7 @@ pub struct Code<'a> {
     /// The variables that the body declares, registers aside.
     pub locals: Vec<Variable<'a>>,
     source: &'a str,
-    register_names: Vec<&'a str>,
+    registers: Vec<(&'a str, u32)>,
     /// Where each branch can go. A label at the very end gives the number of instructions.
     targets: FxHashMap<InstructionId, Vec<InstructionId>>,
 }
@@ -47,19 +47,24 @@ impl<'a> Code<'a> {
             builder.add(statement)?;
         }
         let mut code = builder.code;
-        code.register_names = builder.scopes.register_names;
+        code.registers = builder.scopes.used;
         code.targets = builder.labels.resolve(&code.instructions)?;
         Ok(code)
     }
 
     /// How many registers the body mentions.
     pub fn register_count(&self) -> usize {
-        self.register_names.len()
+        self.registers.len()
     }
 
     /// A register's name, which means that register wherever an instruction mentions it.
     pub fn register_name(&self, register: Register) -> &'a str {
-        self.register_names[register.index()]
+        self.registers[register.index()].0
+    }
+
+    /// A register's size in bytes, or 0 for a predicate.
+    pub fn register_bytes(&self, register: Register) -> u32 {
+        self.registers[register.index()].1
     }
 
     /// Where an instruction's operand stands in the text.
@@ -69,10 +74,8 @@ impl<'a> Code<'a> {
         let mut start = lexer.position;
         for _ in 0..=index {
             lexer.eat(b',');
-            start = {
-                lexer.skip_trivia();
-                lexer.position
-            };
+            lexer.skip_trivia();
+            start = lexer.position;
             read_operand(&mut lexer, |name| (Term::Name(name), true));
         }
         Span::new(start, lexer.position)

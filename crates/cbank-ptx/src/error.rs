@@ -1,7 +1,7 @@
 //! Why a text cannot be read, and the limits on what is read.
 
 /// The largest PTX text that is read.
-pub const MAX_INPUT_BYTES: usize = 512 << 20;
+pub const MAX_INPUT_BYTES: usize = 256 << 20;
 
 /// How deep scopes may nest, and how deep loops may.
 pub const MAX_NESTING: usize = 256;

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use crate::declaration::{read_declaration, skip_parentheses};
 use crate::lexer::{Lexer, Token};
 use crate::statement::{Kind, Scanner, Statement, unexpected};
-use crate::{Error, Linkage, MAX_INPUT_BYTES, Opcode, Span, Symbol, Variable};
+use crate::{Error, Linkage, MAX_INPUT_BYTES, Opcode, Space, Span, Symbol, Variable};
 
 /// One PTX file.
 #[derive(Debug, Default)]
@@ -20,6 +20,8 @@ pub struct Module<'a> {
     pub arch: u32,
     /// Whether the target is marked `debug`, as `nvcc -G` does.
     pub debug: bool,
+    /// Whether it holds `#line` markers, which make ptxas count lines differently.
+    pub has_line_markers: bool,
     /// 32 or 64.
     pub address_bits: u32,
     /// Where the header ends, and so where a declaration can be added.
@@ -77,12 +79,28 @@ impl<'a> Module<'a> {
         };
         module.read_header(&mut scanner)?;
         while module.read_item(&mut scanner)? {}
+        module.has_line_markers = scanner.saw_line_marker;
         Ok(module)
     }
 
     /// What a name means at module scope. Of several declarations, this is the defining one.
     pub fn lookup(&self, name: &str) -> Option<Symbol> {
         self.names.get(name).copied()
+    }
+
+    /// Whether the module was made to be linked with others, as far as its declarations show.
+    pub fn needs_linking(&self) -> bool {
+        // The driver supplies these to a whole program.
+        let is_built_in =
+            |name: &str| matches!(name, "vprintf" | "malloc" | "free") || name.starts_with("__");
+        let is_shared = |linkage| matches!(linkage, Linkage::Extern | Linkage::Weak);
+        let mut variables = self.variables.iter().filter(|it| it.space != Space::Shared);
+        let mut functions = self
+            .functions
+            .iter()
+            .filter(|it| !it.is_kernel && !is_built_in(it.name));
+        variables.any(|it| is_shared(it.linkage) && !is_built_in(it.name))
+            || functions.any(|it| matches!(it.linkage, Linkage::Extern | Linkage::Visible))
     }
 
     fn read_header(&mut self, scanner: &mut Scanner<'a>) -> Result<(), Error> {

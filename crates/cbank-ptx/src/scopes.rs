@@ -12,6 +12,7 @@ struct Binding {
     /// `None` for a register.
     symbol: Option<Symbol>,
     family_size: Option<u64>,
+    bytes: u32,
 }
 
 #[derive(Default)]
@@ -24,7 +25,8 @@ pub(crate) struct Scopes<'a> {
     serial: u32,
     /// Registers get their numbers on first use, since `%r<N>` can declare billions.
     registers: FxHashMap<(u32, u64), Register>,
-    pub register_names: Vec<&'a str>,
+    /// Each register's name and size in bytes.
+    pub used: Vec<(&'a str, u32)>,
 }
 
 impl<'a> Scopes<'a> {
@@ -47,6 +49,7 @@ impl<'a> Scopes<'a> {
             serial: self.serial,
             symbol: (variable.space != Space::Register).then_some(symbol),
             family_size: variable.family_size,
+            bytes: variable.size.unwrap_or(0) as u32,
         });
     }
 
@@ -64,8 +67,8 @@ impl<'a> Scopes<'a> {
         }
         let register = self.registers.entry((binding.serial, number));
         Some(Term::Register(*register.or_insert_with(|| {
-            self.register_names.push(name);
-            Register(self.register_names.len() as u32 - 1)
+            self.used.push((name, binding.bytes));
+            Register(self.used.len() as u32 - 1)
         })))
     }
 

@@ -61,6 +61,7 @@ impl Statement {
 pub(crate) struct Scanner<'a> {
     pub source: &'a str,
     pub lexer: Lexer<'a>,
+    pub saw_line_marker: bool,
     line: u32,
     counted_to: usize,
 }
@@ -70,6 +71,7 @@ impl<'a> Scanner<'a> {
         Self {
             source,
             lexer: Lexer::new(source, span),
+            saw_line_marker: false,
             line: 1,
             counted_to: 0,
         }
@@ -81,7 +83,10 @@ impl<'a> Scanner<'a> {
             self.lexer.skip_trivia();
             match self.lexer.rest() {
                 // Line markers that a preprocessor left.
-                [b'#', ..] => self.lexer.skip_line(),
+                [b'#', ..] => {
+                    self.saw_line_marker = true;
+                    self.lexer.skip_line();
+                }
                 [b';', ..] => self.lexer.position += 1,
                 _ => break,
             }

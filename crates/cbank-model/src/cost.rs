@@ -1,0 +1,103 @@
+//! The cost of one warp's read, and of staging a table.
+
+use crate::{Placement, Profile, SHARED_ROW_BYTES};
+
+/// One warp's read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Access {
+    /// How many distinct addresses the lanes present.
+    pub addresses: u32,
+    /// The bytes that each lane reads.
+    pub width: u32,
+    /// The size of the range that the addresses are scattered over.
+    pub footprint: u64,
+}
+
+impl Access {
+    /// How many lines the addresses are expected to touch, if they are drawn at random.
+    fn lines_touched(self, line_bytes: u64) -> f64 {
+        let lines = self.footprint.div_ceil(line_bytes).max(1) as f64;
+        lines * (1.0 - (1.0 - 1.0 / lines).powi(self.addresses as i32))
+    }
+
+    /// The passes that it takes just to deliver the bytes.
+    fn delivery_passes(self) -> f64 {
+        (f64::from(self.addresses * self.width) / SHARED_ROW_BYTES as f64).max(1.0)
+    }
+}
+
+impl Profile {
+    /// The SM cycles that one warp's read takes, apart from the sweep cliff.
+    pub fn read_cycles(&self, placement: Placement, access: Access) -> f64 {
+        let shared = self.shared_cycles * self.bank_passes(access);
+        match placement {
+            Placement::Constant if access.addresses <= 1 => self.constant_uniform_cycles,
+            Placement::Global if access.addresses <= 1 => self.global_uniform_cycles,
+            Placement::Constant => {
+                let passes = f64::from(access.addresses * access.width.div_ceil(8));
+                let cached = self.constant_cache_bytes as f64 / access.footprint.max(1) as f64;
+                let misses = access.lines_touched(self.constant_line_bytes) * (1.0 - cached);
+                passes * self.constant_pass_cycles + misses.max(0.0) * self.constant_miss_cycles
+            }
+            // The data cache has the same banks as shared memory, and looks up lines too.
+            Placement::Global => {
+                let lookups = access.lines_touched(self.global_line_bytes);
+                let slowest = shared.max(lookups * self.global_line_cycles);
+                slowest.max(self.global_scattered_cycles)
+            }
+            Placement::Shared => shared,
+            Placement::Banked => self.shared_cycles * access.delivery_passes(),
+        }
+    }
+
+    /// The SM cycles that one block takes to fill this much shared memory.
+    pub fn staging_cycles(&self, shared_bytes: u64) -> f64 {
+        let rows = shared_bytes.div_ceil(SHARED_ROW_BYTES) as f64;
+        self.staging_start_cycles + rows * self.staging_row_cycles
+    }
+
+    /// The shared memory that a block of this many warps can take, and still leave the SM busy.
+    pub fn affordable_shared_bytes(&self, warps: u32) -> u64 {
+        let blocks = self.caution.fewest_resident_warps.div_ceil(warps);
+        self.shared_bytes_per_sm / u64::from(blocks)
+    }
+
+    fn bank_passes(&self, access: Access) -> f64 {
+        let further = f64::from(access.addresses.saturating_sub(1));
+        let random = access.delivery_passes() * (1.0 + further * self.conflict_passes_per_address);
+        // A bank cannot be asked for more words than it holds of the table.
+        random.min(access.footprint.div_ceil(SHARED_ROW_BYTES).max(1) as f64)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hopper_follows_its_measurements() {
+        use Placement::{Banked, Constant, Global, Shared};
+        for (placement, footprint, measured) in [
+            (Constant, 1 << 10, 64.0),
+            (Constant, 16 << 10, 900.0),
+            (Global, 64, 1.93),
+            (Global, 1 << 10, 3.3),
+            (Global, 16 << 10, 9.6),
+            (Shared, 64, 1.13),
+            (Shared, 16 << 10, 3.55),
+            (Banked, 1 << 10, 1.12),
+        ] {
+            let access = Access {
+                addresses: 32,
+                width: 4,
+                footprint,
+            };
+            let ratio = Profile::HOPPER.read_cycles(placement, access) / measured;
+            let close = (0.85..1.15).contains(&ratio);
+            assert!(
+                close,
+                "{placement} over {footprint} bytes is off by {ratio}"
+            );
+        }
+    }
+}

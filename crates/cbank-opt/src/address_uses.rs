@@ -1,0 +1,191 @@
+//! Follows every address in the bank's space. A table can be spilled only if all its uses are found:
+//! ptxas would not notice one that was missed.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cbank_ptx::{Instruction, Operand, Space, Term, Value};
+
+use crate::origin::{Origin, Origins, Root, converts_to_bank};
+use crate::program::{Program, Site};
+
+/// How the addresses in the bank's space are used, throughout a module.
+#[derive(Default)]
+pub(crate) struct AddressUses {
+    /// Each instruction that makes, reads through or converts such an address, with its roots.
+    pub sites: Vec<(Site, Vec<Root>)>,
+    /// Roots whose address goes where it cannot be followed, each with the line where it does.
+    pinned: BTreeMap<Root, u32>,
+    /// Roots that can meet at one instruction, and so must be addressed in the same way.
+    partners: BTreeMap<Root, BTreeSet<Root>>,
+    /// Tables whose generic address is taken, which may come back through `cvta.to.const`.
+    escapes_as_generic: BTreeSet<Root>,
+}
+
+impl AddressUses {
+    /// `program` must be [`Program::whole`].
+    pub fn find(program: &Program) -> Self {
+        let mut uses = Self::default();
+        for (function, body) in program.bodies() {
+            let mut origins = Origins::new(program, function);
+            for id in 0..body.code.instructions.len() {
+                if body.flow.block_of(id).is_some() {
+                    uses.follow(program, &mut origins, (function, id));
+                } else {
+                    uses.note_dead_code(program, (function, id));
+                }
+            }
+        }
+        // Names that share one declaration share its space.
+        for pair in program.module.variables.windows(2) {
+            for variable in pair
+                .iter()
+                .filter(|_| pair[0].space_span == pair[1].space_span)
+            {
+                uses.pin(
+                    table_named(program, variable.name).as_slice(),
+                    variable.line,
+                );
+            }
+        }
+        let locals = program.bodies().flat_map(|(_, body)| &body.code.locals);
+        for variable in program.module.variables.iter().chain(locals) {
+            for mention in &variable.mentions {
+                match table_named(program, mention.name) {
+                    Some(root) if mention.generic => _ = uses.escapes_as_generic.insert(root),
+                    Some(root) => uses.pin(&[root], variable.line),
+                    None => {}
+                }
+            }
+        }
+        uses
+    }
+
+    /// The roots that must be addressed generically if these are.
+    pub fn addressed_with(&self, roots: impl Iterator<Item = Root>) -> BTreeSet<Root> {
+        let mut pending: Vec<Root> = roots.collect();
+        if pending
+            .iter()
+            .any(|root| self.escapes_as_generic.contains(root))
+        {
+            pending.push(Root::Converted);
+        }
+        let mut found = BTreeSet::new();
+        while let Some(root) = pending.pop() {
+            if found.insert(root) {
+                pending.extend(self.partners.get(&root).into_iter().flatten());
+            }
+        }
+        found
+    }
+
+    /// The line that keeps a table in the bank, if there is one.
+    pub fn pinning_line(&self, root: Root) -> Option<u32> {
+        let roots = self.addressed_with(std::iter::once(root));
+        roots.iter().find_map(|root| self.pinned.get(root).copied())
+    }
+
+    fn pin(&mut self, roots: &[Root], line: u32) {
+        for &root in roots {
+            self.pinned.entry(root).or_insert(line);
+        }
+    }
+
+    fn join(&mut self, roots: &[Root]) {
+        for pair in roots.windows(2) {
+            self.partners.entry(pair[0]).or_default().insert(pair[1]);
+            self.partners.entry(pair[1]).or_default().insert(pair[0]);
+        }
+    }
+
+    /// Code that never runs still has to assemble, so its mentions of a table follow the table.
+    fn note_dead_code(&mut self, program: &Program, site: Site) {
+        let named: Vec<Root> = named_tables(program, site).collect();
+        if !named.is_empty() {
+            self.sites.push((site, named));
+        }
+    }
+
+    fn follow(&mut self, program: &Program, origins: &mut Origins, site: Site) {
+        let instruction = program.instruction(site);
+        let (opcode, code) = (instruction.opcode, &program.body(site.0).code);
+        let is_wide =
+            |operand: &Operand| operand.registers().all(|it| code.register_bytes(it) == 8);
+        let mut roots: Vec<Root> = named_tables(program, site).collect();
+        let names_table = !roots.is_empty();
+        let mut is_exact = true;
+        for register in instruction.sources().iter().flat_map(Operand::registers) {
+            let origin = origins.before(site.1, register);
+            is_exact &= !matches!(origin, Origin::Mixed(_));
+            roots.extend(origin.roots());
+        }
+        let in_bank_space = opcode.space() == Some(Space::Const);
+        if converts_to_bank(instruction) && in_bank_space {
+            self.pin(&roots, instruction.line);
+            roots = vec![Root::Converted];
+        }
+        if roots.is_empty() {
+            return;
+        }
+        let result = instruction.operands[0].register();
+        let result = result.map(|register| origins.of(Value::Assigned(site.1, register)));
+        let (is_understood, is_rewritten) = match (opcode.name(), &instruction.operands[..]) {
+            ("ld", [_, Operand::Address(..)]) if in_bank_space => (true, true),
+            // A generic load by name finds the table in whichever space it is.
+            ("ld", [_, Operand::Address(Term::Symbol(_), _)]) => (opcode.space().is_none(), false),
+            ("cvta", [result, _]) if in_bank_space => {
+                if !converts_to_bank(instruction) {
+                    self.escapes_as_generic.extend(&roots);
+                }
+                (is_wide(result), true)
+            }
+            ("mov", [result, _]) if names_table => {
+                (result.register().is_some() && is_wide(result), true)
+            }
+            ("setp", _) => (
+                !names_table && compares_like_with_like(origins, site, instruction),
+                false,
+            ),
+            ("mov" | "add" | "sub" | "mad" | "selp", [written, ..]) => {
+                let is_followed = matches!(result, Some(Origin::Pointer(_) | Origin::Number));
+                (!names_table && is_followed && is_wide(written), false)
+            }
+            _ => (false, false),
+        };
+        if !(is_understood && is_exact) {
+            self.pin(&roots, instruction.line);
+        }
+        self.join(&roots);
+        if is_rewritten {
+            self.sites.push((site, roots));
+        }
+    }
+}
+
+fn table_named(program: &Program, name: &str) -> Option<Root> {
+    // A name at module scope means the same in every function.
+    program
+        .table(0, program.module.lookup(name)?)
+        .map(Root::Table)
+}
+
+fn named_tables(program: &Program, site: Site) -> impl Iterator<Item = Root> {
+    let terms = program
+        .instruction(site)
+        .operands
+        .iter()
+        .flat_map(Operand::terms);
+    terms.filter_map(move |term| match term {
+        Term::Symbol(symbol) => program.table(site.0, symbol).map(Root::Table),
+        _ => None,
+    })
+}
+
+/// A comparison of two addresses survives a move, and one of an address with a number does not.
+fn compares_like_with_like(origins: &mut Origins, site: Site, instruction: &Instruction) -> bool {
+    instruction.sources().iter().take(2).all(|operand| {
+        let origin = operand
+            .register()
+            .map(|register| origins.before(site.1, register));
+        matches!(origin, Some(Origin::Pointer(_)))
+    })
+}

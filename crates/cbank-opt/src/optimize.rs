@@ -1,0 +1,249 @@
+//! The whole job: spill what does not fit, then move the reads that are slow.
+
+use cbank_model::Profile;
+use cbank_ptx::Module;
+
+use crate::address_uses::AddressUses;
+use crate::choose::{Choices, Chooser, Sweeps};
+use crate::legality::Legality;
+use crate::overflow::{self, Spill};
+use crate::plan::Remark;
+use crate::program::Program;
+use crate::reason::Why;
+use crate::rewrite::{self, Caps};
+use crate::settle::{Baseline, mend_with_caps, settle};
+use crate::survey::{Kernel, survey};
+use crate::verify::{self, Allowance, Verifier};
+use crate::{Assembler, Error, ErrorKind, Note, Options, Place, Placement, Plan, Spilled, sweep};
+
+/// An optimized module.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Optimized {
+    /// The new PTX. If nothing was worth changing, it is the input, byte for byte.
+    pub ptx: String,
+    /// What was done, and why.
+    pub plan: Plan,
+}
+
+/// Optimizes PTX with no toolkit at hand.
+///
+/// Results stay the same, but what only ptxas knows is not checked: a kernel may need more registers,
+/// and a uniform sweep is left where it is.
+pub fn optimize(ptx: &str, options: &Options) -> Result<Optimized, Error> {
+    run(ptx, options, None)
+}
+
+/// Optimizes PTX, and has an assembler confirm that every launch that worked still works.
+///
+/// The assembler runs only if there is something to move or a sweep to look at.
+pub fn optimize_with(
+    ptx: &str,
+    options: &Options,
+    assembler: &dyn Assembler,
+) -> Result<Optimized, Error> {
+    run(ptx, options, Some(assembler))
+}
+
+fn run(
+    ptx: &str,
+    options: &Options,
+    assembler: Option<&dyn Assembler>,
+) -> Result<Optimized, Error> {
+    let module = Module::parse(ptx)?;
+    let profile = Profile::for_arch(module.arch);
+    let mut plan = Plan::default();
+    let moved = if overflow::needs_spill(&module, options) {
+        let spilled = spill_tables(&module, options, &profile, assembler, &mut plan)?;
+        let moved = move_reads(
+            &Module::parse(&spilled)?,
+            options,
+            &profile,
+            assembler,
+            &mut plan,
+        );
+        // What the second stage calls its input is already a rewrite.
+        moved.map_err(Error::blamed_on_rewrite)?
+    } else {
+        move_reads(&module, options, &profile, assembler, &mut plan)?
+    };
+    if moved.is_some() && assembler.is_none() {
+        plan.notes.push(Note(Remark::LimitsUnchecked));
+    }
+    let ptx = moved.unwrap_or_else(|| ptx.to_owned());
+    Ok(Optimized { ptx, plan })
+}
+
+/// Returns a text with the same lines as the input.
+fn spill_tables(
+    module: &Module,
+    options: &Options,
+    profile: &Profile,
+    assembler: Option<&dyn Assembler>,
+    plan: &mut Plan,
+) -> Result<String, Error> {
+    let program = Program::whole(module)?;
+    let kernels = survey(&program, options.block, profile);
+    let uses = AddressUses::find(&program);
+    let spill = overflow::choose_spill(&program, &uses, &kernels, options, profile)?;
+    let caps = match assembler {
+        // A module that overflows has no build of its own to compare with.
+        Some(assembler) if !overflow::overflows(module) => {
+            cap_spill(&program, &uses, &spill, assembler, plan)?
+        }
+        _ => Caps::new(),
+    };
+    let (text, mut loads) = rewrite::spill::apply(&program, &uses, &spill, &caps);
+    loads.sort_unstable();
+    for kernel in &kernels {
+        for read in kernel
+            .reads
+            .iter()
+            .filter(|read| loads.binary_search(&read.site()).is_ok())
+        {
+            let cycles = read.cycles(profile, Placement::Constant);
+            plan.reads.push(read.describe(
+                &program,
+                kernel,
+                cycles,
+                (Placement::Global, Why::Spilled),
+            ));
+        }
+    }
+    let tables = spill
+        .moved
+        .iter()
+        .filter_map(|root| Some(program.declaration(root.table()?)));
+    plan.spilled.extend(tables.map(|table| Spilled {
+        table: table.name.to_owned(),
+        bytes: table.size,
+    }));
+    Ok(text)
+}
+
+/// Every unit has to make a spill that was asked for, so what a cap cannot mend is only reported.
+fn cap_spill(
+    program: &Program,
+    uses: &AddressUses,
+    spill: &Spill,
+    assembler: &dyn Assembler,
+    plan: &mut Plan,
+) -> Result<Caps, Error> {
+    let before = verify::assemble(
+        assembler,
+        program.module.source,
+        Some,
+        ErrorKind::InputRejected,
+    )?;
+    let verifier = Verifier::new(program);
+    let mut caps = Caps::new();
+    loop {
+        let (text, _) = rewrite::spill::apply(program, uses, spill, &caps);
+        let after = verify::assemble(assembler, &text, Some, ErrorKind::RewriteRejected)?;
+        let (stages, spill_bytes) = (false, u64::MAX);
+        let violations = verifier.compare(&before, &after, |_| {
+            Some(Allowance {
+                stages,
+                spill_bytes,
+            })
+        });
+        let tried = caps.clone();
+        let left = mend_with_caps(violations, &mut caps);
+        if caps == tried {
+            plan.notes.extend(left.into_iter().map(|violation| {
+                let function = program.function(violation.function).name.to_owned();
+                let harm = violation.harm;
+                Note(Remark::SpillHarms { function, harm })
+            }));
+            return Ok(caps);
+        }
+    }
+}
+
+/// Returns the finished text, unless neither this nor a spill changed anything.
+fn move_reads(
+    module: &Module,
+    options: &Options,
+    profile: &Profile,
+    assembler: Option<&dyn Assembler>,
+    plan: &mut Plan,
+) -> Result<Option<String>, Error> {
+    let program = Program::for_reads(module)?;
+    let kernels = survey(&program, options.block, profile);
+    let mut baseline = assembler.map(|assembler| Baseline::new(assembler, module.source));
+    if let (Some(baseline), false) = (&mut baseline, plan.spilled.is_empty()) {
+        baseline.machines()?;
+    }
+    let sweeps = match options.place {
+        Place::Forced(Placement::Constant | Placement::Global) => Sweeps::default(),
+        _ => find_sweeps(&program, &kernels, profile, baseline.as_mut())?,
+    };
+    let chooser = Chooser {
+        kernels: &kernels,
+        legality: &Legality::new(&program),
+        profile,
+        sweeps,
+    };
+    let (choices, spliced) = settle(&program, &chooser, options.place, baseline)?;
+
+    for kernel in &kernels {
+        plan.reads.extend(kernel.reads.iter().map(|read| {
+            let cycles = chooser.cycles(read, Placement::Constant);
+            read.describe(&program, kernel, cycles, choices.loads[&read.site()])
+        }));
+        if options.place == Place::Safe {
+            plan.notes
+                .extend(recommend_fast(&program, &chooser, kernel, &choices));
+        }
+    }
+    if spliced.is_some() && !profile.measured {
+        plan.notes
+            .push(Note(Remark::BorrowedCosts { arch: module.arch }));
+    }
+    let only_marked =
+        || (!plan.spilled.is_empty()).then(|| rewrite::apply(&program, &choices, &Caps::new()));
+    Ok(spliced.or_else(only_marked).map(|spliced| spliced.text))
+}
+
+fn find_sweeps(
+    program: &Program,
+    kernels: &[Kernel],
+    profile: &Profile,
+    mut baseline: Option<&mut Baseline>,
+) -> Result<Sweeps, Error> {
+    let mut sweeps = Sweeps::default();
+    // PTX for an older architecture may still be assembled for the one that has the cliff.
+    let Some(cliff) = Profile::HOPPER.cliff.filter(|_| program.module.arch <= 90) else {
+        return Ok(sweeps);
+    };
+    sweeps.cycles = cliff.cycles;
+    for sweep in sweep::suspects(program, kernels, cliff, profile.caution.assumed_rounds) {
+        if let Some(baseline) = baseline
+            .as_mut()
+            .filter(|_| !program.module.has_line_markers)
+        {
+            if sweep.is_confirmed(program, baseline.machines()?) {
+                sweeps
+                    .confirmed
+                    .extend(sweep.sites.iter().map(|&site| (site, sweep.bytes)));
+            }
+        } else if profile.cliff.is_some() {
+            sweeps.unchecked.extend(sweep.sites);
+        }
+    }
+    Ok(sweeps)
+}
+
+fn recommend_fast(
+    program: &Program,
+    chooser: &Chooser,
+    kernel: &Kernel,
+    choices: &Choices,
+) -> Option<Note> {
+    let saving = chooser.best_staging(kernel, choices)?.saving;
+    let safe = chooser.kernel_cycles(kernel, |read| choices.loads[&read.site()].0);
+    let factor = safe / (safe - saving);
+    let kernel = program.function(kernel.id).name.to_owned();
+    (factor >= chooser.profile.caution.fast_hint)
+        .then_some(Note(Remark::FastWouldGain { kernel, factor }))
+}

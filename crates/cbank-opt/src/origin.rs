@@ -1,0 +1,249 @@
+//! Proves where an address comes from. Staging and spilling rest on this, so it never guesses.
+
+use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
+
+use cbank_ptx::{Instruction, InstructionId, Operand, Register, Space, Term, Value};
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::{SmallVec, smallvec};
+
+use crate::program::{Body, FunctionId, Program, Table};
+
+/// Where an address in a constant bank's space starts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) enum Root {
+    Table(Table),
+    /// `cvta.to.const` of a generic pointer, which is how compilers pass a table to a function.
+    Converted,
+}
+
+impl Root {
+    pub fn table(self) -> Option<Table> {
+        match self {
+            Self::Table(table) => Some(table),
+            Self::Converted => None,
+        }
+    }
+}
+
+type Roots = SmallVec<[Root; 2]>;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Origin {
+    /// No bank address went into it.
+    Number,
+    /// On every path, one of these roots plus a number.
+    Pointer(Roots),
+    /// These roots went into it in some other way.
+    Mixed(Roots),
+}
+
+impl Origin {
+    pub fn roots(&self) -> &[Root] {
+        match self {
+            Self::Number => &[],
+            Self::Pointer(roots) | Self::Mixed(roots) => roots,
+        }
+    }
+
+    /// The one table that every path starts at.
+    pub fn sole_table(&self) -> Option<Table> {
+        match (self, self.roots()) {
+            (Self::Pointer(_), &[Root::Table(table)]) => Some(table),
+            _ => None,
+        }
+    }
+
+    fn either(self, other: Self) -> Self {
+        let mut roots: Roots = self.roots().iter().chain(other.roots()).copied().collect();
+        roots.sort_unstable();
+        roots.dedup();
+        match (self, other) {
+            (Self::Number, Self::Number) => Self::Number,
+            (Self::Pointer(_), Self::Pointer(_)) => Self::Pointer(roots),
+            _ => Self::Mixed(roots),
+        }
+    }
+
+    fn scrambled(self) -> Self {
+        self.either(Self::Number)
+    }
+}
+
+/// The origins of the values of one function, worked out as they are asked for.
+pub(crate) struct Origins<'p, 'a> {
+    program: &'p Program<'p, 'a>,
+    function: FunctionId,
+    body: &'p Body<'a>,
+    /// `None` only while a cycle is being solved.
+    known: FxHashMap<Value, Option<Origin>>,
+}
+
+impl<'p, 'a> Origins<'p, 'a> {
+    pub fn new(program: &'p Program<'p, 'a>, function: FunctionId) -> Self {
+        Self {
+            program,
+            function,
+            body: program.body(function),
+            known: FxHashMap::default(),
+        }
+    }
+
+    /// The origin of a register just before an instruction.
+    pub fn before(&mut self, instruction: InstructionId, register: Register) -> Origin {
+        self.of(self.body.flow.value_before(instruction, register))
+    }
+
+    /// The origin of one of an instruction's sources.
+    pub fn of_operand(&mut self, instruction: InstructionId, operand: &Operand) -> Origin {
+        for register in operand.registers() {
+            self.before(instruction, register);
+        }
+        self.operand(instruction, operand).unwrap_or(Origin::Number)
+    }
+
+    pub fn of(&mut self, value: Value) -> Origin {
+        if !self.known.contains_key(&value) {
+            self.solve(value);
+        }
+        self.known[&value].clone().unwrap_or(Origin::Number)
+    }
+
+    /// The values that an origin is made from.
+    pub fn inputs(&self, value: Value) -> SmallVec<[Value; 3]> {
+        let flow = &self.body.flow;
+        match value {
+            Value::Initial(_) => smallvec![],
+            Value::Merged(block, register) => {
+                let incoming = |&from| flow.value_after(from, register);
+                flow.predecessors(block).iter().map(incoming).collect()
+            }
+            Value::Assigned(id, register) => {
+                let instruction = &self.body.code.instructions[id];
+                let sources = instruction.sources().iter().flat_map(Operand::registers);
+                let sources = sources.filter(|_| !forgets_addresses(instruction));
+                let kept = instruction.guard.map(|_| register);
+                let before = |register| flow.value_before(id, register);
+                sources.chain(kept).map(before).collect()
+            }
+        }
+    }
+
+    /// Finds everything that `start` depends on, then raises the origins until nothing changes.
+    fn solve(&mut self, start: Value) {
+        let mut users: FxHashMap<Value, SmallVec<[Value; 2]>> = FxHashMap::default();
+        let mut pending = Vec::new();
+        let mut path = vec![(start, self.inputs(start))];
+        self.known.insert(start, None);
+        while let Some((value, inputs)) = path.last_mut() {
+            let Some(input) = inputs.pop() else {
+                pending.push(*value);
+                path.pop();
+                continue;
+            };
+            users.entry(input).or_default().push(*value);
+            if let Entry::Vacant(unseen) = self.known.entry(input) {
+                unseen.insert(None);
+                path.push((input, self.inputs(input)));
+            }
+        }
+        let mut pending = VecDeque::from(pending);
+        let mut queued: FxHashSet<Value> = pending.iter().copied().collect();
+        while let Some(value) = pending.pop_front() {
+            queued.remove(&value);
+            let old = self.known[&value].clone();
+            let new = either([old.clone(), self.evaluate(value)]);
+            if new != old {
+                self.known.insert(value, new);
+                let users = users.get(&value).into_iter().flatten();
+                pending.extend(users.filter(|&&user| queued.insert(user)));
+            }
+        }
+    }
+
+    fn evaluate(&self, value: Value) -> Option<Origin> {
+        let current = |value| self.known[&value].clone();
+        match value {
+            Value::Initial(_) => Some(Origin::Number),
+            Value::Merged(..) => either(self.inputs(value).into_iter().map(current)),
+            Value::Assigned(id, register) => {
+                let guard = self.body.code.instructions[id].guard;
+                let kept = guard.and_then(|_| current(self.body.flow.value_before(id, register)));
+                either([self.result(id), kept])
+            }
+        }
+    }
+
+    fn result(&self, id: InstructionId) -> Option<Origin> {
+        use Origin::{Number, Pointer};
+        let instruction = &self.body.code.instructions[id];
+        let opcode = instruction.opcode;
+        if converts_to_bank(instruction) {
+            return Some(Pointer(smallvec![Root::Converted]));
+        }
+        if forgets_addresses(instruction) {
+            return Some(Number);
+        }
+        let sources = instruction.sources().iter();
+        let sources: SmallVec<[Origin; 3]> = sources
+            .map(|operand| self.operand(id, operand))
+            .collect::<Option<_>>()?;
+        let writes_one = instruction.operands[0].register().is_some();
+        let is_plain = writes_one && is_plain_integer_arithmetic(instruction);
+        Some(match (opcode.name(), &sources[..]) {
+            ("mov", [pointer @ Pointer(_)])
+            | ("add" | "sub", [pointer @ Pointer(_), Number])
+            | ("add", [Number, pointer @ Pointer(_)])
+            | ("mad", [Number, Number, pointer @ Pointer(_)])
+                if is_plain =>
+            {
+                pointer.clone()
+            }
+            ("selp", [a, b, Number]) if is_plain => a.clone().either(b.clone()),
+            ("sub", [a, b]) if is_plain && a == b && a.sole_table().is_some() => Number,
+            _ => sources.into_iter().fold(Number, Origin::either),
+        })
+    }
+
+    fn operand(&self, id: InstructionId, operand: &Operand) -> Option<Origin> {
+        let mut origins = operand.terms().map(|term| match term {
+            Term::Register(register) => {
+                self.known[&self.body.flow.value_before(id, register)].clone()
+            }
+            Term::Symbol(symbol) => Some(match self.program.table(self.function, symbol) {
+                Some(table) => Origin::Pointer(smallvec![Root::Table(table)]),
+                None => Origin::Number,
+            }),
+            _ => Some(Origin::Number),
+        });
+        match operand {
+            Operand::Plain(_) | Operand::Displaced(..) => origins.next()?,
+            _ => origins.try_fold(Origin::Number, |all, one| {
+                Some(all.either(one?.scrambled()))
+            }),
+        }
+    }
+}
+
+fn either(origins: impl IntoIterator<Item = Option<Origin>>) -> Option<Origin> {
+    origins.into_iter().flatten().reduce(Origin::either)
+}
+
+pub(crate) fn converts_to_bank(instruction: &Instruction) -> bool {
+    let opcode = instruction.opcode;
+    let is_bank = || matches!(opcode.space(), Some(Space::Const | Space::Param));
+    opcode.name() == "cvta" && opcode.has("to") && is_bank()
+}
+
+/// Whether the result is the same wherever the tables among its sources lie in their bank.
+fn forgets_addresses(instruction: &Instruction) -> bool {
+    matches!(instruction.opcode.name(), "ld" | "setp" | "cvta" | "call")
+}
+
+/// Whether the opcode wraps around in 32 or 64 bits: no saturation, carry, high half or float.
+fn is_plain_integer_arithmetic(instruction: &Instruction) -> bool {
+    instruction.opcode.modifiers().all(|modifier| {
+        let is_type = matches!(modifier, "b32" | "u32" | "s32" | "b64" | "u64" | "s64");
+        is_type || matches!(modifier, "lo" | "wide")
+    })
+}

@@ -1,0 +1,140 @@
+//! Why a read is where it is, and the words for that.
+
+use std::fmt;
+
+use crate::Placement;
+
+/// Why a read got its placement. Its `Display` is a short phrase.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Reason(pub(crate) Why);
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Why {
+    Fixed,
+    Uniform,
+    UniformInLikelyBlock,
+    SweepUnchecked,
+    SmallGain,
+    /// The cycles of one warp's read, from the constant cache and from the new placement.
+    Serialized {
+        before: f64,
+        after: f64,
+    },
+    BlockMayBeNarrow,
+    Sweep {
+        bytes: u64,
+    },
+    Staged {
+        bytes: u64,
+        runs: f64,
+    },
+    Forced,
+    Spilled,
+    AlreadyRewritten,
+    Illegal(Placement, Obstacle),
+    Withdrawn(Harm),
+}
+
+/// Why a placement is not legal for a read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Obstacle {
+    DebugBuild,
+    OldTarget,
+    UnusualAddress,
+    ConstPointerParameter,
+    UncertainOrigin,
+    InDeviceFunction,
+    DynamicShared,
+    UnknownCallee,
+    OverlapsEarlierGrid,
+    UndefinedSize,
+    Misaligned,
+    NoRoom,
+}
+
+/// What a rewrite would have done to a function.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Harm {
+    Registers { before: u32, after: u32 },
+    Spills { bytes: u64 },
+    Stack { bytes: u64 },
+    SharedMemory,
+    Rounding { line: u32 },
+    RoundingUnchecked { line: u32 },
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let mut say = |text| formatter.write_str(text);
+        match self.0 {
+            Why::Fixed => say("a fixed offset is the fastest read there is"),
+            Why::Uniform => say("one address serves the whole warp"),
+            Why::UniformInLikelyBlock => say("one address, if blockDim.x is a multiple of 32"),
+            Why::SweepUnchecked => say("it may be on the sweep cliff, which only ptxas can tell"),
+            Why::SmallGain => say("a move would gain too little"),
+            Why::BlockMayBeNarrow => say("a block narrower than 32 would serialize it"),
+            Why::Forced => say("forced"),
+            Why::Spilled => say("its table was spilled from the bank"),
+            Why::AlreadyRewritten => say("cbank has already rewritten this module"),
+            Why::Serialized { before, after } => {
+                write!(
+                    formatter,
+                    "about {before:.0} cycles a warp become {after:.0}"
+                )
+            }
+            Why::Sweep { bytes } => write!(formatter, "a sweep of {bytes} B is on the cliff"),
+            Why::Staged { bytes, runs } => {
+                write!(
+                    formatter,
+                    "about {runs:.0} reads a thread repay a copy of {bytes} B"
+                )
+            }
+            Why::Illegal(placement, obstacle) => write!(formatter, "not {placement}: {obstacle}"),
+            Why::Withdrawn(harm) => write!(formatter, "a faster placement was withdrawn: {harm}"),
+        }
+    }
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::DebugBuild => "this is a debug build",
+            Self::OldTarget => "the PTX version, target or address size lacks the conversion",
+            Self::UnusualAddress => "the address has an unusual form",
+            Self::ConstPointerParameter => "a kernel has a `.ptr .const` parameter",
+            Self::UncertainOrigin => "not every path to the address starts at one table",
+            Self::InDeviceFunction => "the read is in a function that was not inlined",
+            Self::DynamicShared => "the kernel can reach dynamic shared memory",
+            Self::UnknownCallee => "the kernel calls code that this module does not fix",
+            Self::OverlapsEarlierGrid => "the kernel may start before an earlier one ends",
+            Self::UndefinedSize => "this module does not define the table's size",
+            Self::Misaligned => "the read is wider than the table's alignment",
+            Self::NoRoom => "the copy does not fit in 48 KB of shared memory",
+        })
+    }
+}
+
+impl fmt::Display for Harm {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Registers { before, after } => {
+                write!(formatter, "{before} registers become {after}")
+            }
+            Self::Spills { bytes } => write!(formatter, "{bytes} B more of register spills"),
+            Self::Stack { bytes } => write!(formatter, "{bytes} B more of stack"),
+            Self::SharedMemory => formatter.write_str("more shared memory"),
+            Self::Rounding { line } => {
+                write!(
+                    formatter,
+                    "ptxas rounds the sum on PTX line {line} differently"
+                )
+            }
+            Self::RoundingUnchecked { line } => {
+                write!(
+                    formatter,
+                    "ptxas might round the sum on PTX line {line} differently"
+                )
+            }
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Turns choices into edits, with one file for each kind of rewrite.
+//!
+//! Every name that is added starts with `%cbank_`, `__cbank_` or `$cbank_`.
+
+mod copy_in;
+mod global;
+mod redirect;
+pub(crate) mod spill;
+
+use std::collections::BTreeMap;
+
+use cbank_ptx::{Edits, Instruction, Module, Spliced};
+
+use crate::Placement;
+use crate::choose::Choices;
+use crate::load::Load;
+use crate::program::{Body, FunctionId, Program};
+
+/// The variable that marks a module as rewritten. Unlike a comment, it survives into the cubin.
+pub(crate) const MARKER: &str = "__cbank_rewritten";
+
+/// The register limit to put on each kernel.
+pub(crate) type Caps = BTreeMap<FunctionId, u32>;
+
+/// Applies the choices and the caps, and marks the module.
+pub(crate) fn apply(program: &Program, choices: &Choices, caps: &Caps) -> Spliced {
+    let mut edits = Edits::default();
+    let module = program.module;
+    if module.lookup(MARKER).is_none() {
+        edits.insert(
+            module.header_end,
+            format!("\n.global .align 1 .b8 {MARKER}[1];"),
+        );
+    }
+    for (function, body) in program.bodies().filter(|&(id, _)| choices.moves_in(id)) {
+        let mut code = Lines::default();
+        let is_global =
+            |load: &&Load| choices.loads[&(function, load.instruction)].0 == Placement::Global;
+        global::rewrite(
+            body,
+            body.loads.iter().filter(is_global),
+            &mut code,
+            &mut edits,
+        );
+        if let Some(staging) = choices.stagings.get(&function) {
+            let offsets = copy_in::emit(program, staging, &mut code);
+            redirect::rewrite(program, function, staging, &offsets, &mut code, &mut edits);
+        }
+        // This is before the first label and the first early return.
+        let opening = program.function(function).body.map_or(0, |body| body.start);
+        edits.insert(opening + 1, format!("\n\t{}", code.0.trim_end()) + "\n");
+    }
+    cap_registers(module, caps, &mut edits);
+    edits.apply(module.source)
+}
+
+/// Adds `.maxnreg` without adding a line.
+fn cap_registers(module: &Module, caps: &Caps, edits: &mut Edits) {
+    for (&kernel, cap) in caps {
+        let function = &module.functions[kernel];
+        match (function.register_limit, function.body) {
+            (Some((limit, span)), _) => {
+                edits.replace(span, format!(".maxnreg {}", limit.min(*cap)))
+            }
+            (None, Some(body)) => edits.insert(body.start, format!(" .maxnreg {cap} ")),
+            (None, None) => {}
+        }
+    }
+}
+
+/// Statements to insert. Each is followed by a new line and a tab, ready for whatever comes next.
+#[derive(Default)]
+struct Lines(String);
+
+impl Lines {
+    fn push(&mut self, line: std::fmt::Arguments) {
+        use std::fmt::Write;
+        write!(self.0, "{line}\n\t").expect("a string can always grow");
+    }
+}
+
+macro_rules! emit {
+    ($lines:expr, $($format:tt)*) => { $lines.push(format_args!($($format)*)) };
+}
+use emit;
+
+/// Makes a load read from `[address]`, in this space. Its guard and its destination stay.
+fn retarget(body: &Body, load: &Instruction, space: &str, address: &str, edits: &mut Edits) {
+    edits.replace(load.opcode_span, load_opcode(load, space));
+    edits.replace(body.code.operand_span(load, 1), format!("[{address}]"));
+}
+
+/// A load of the same shape and type from another space, such as `.shared`, or `` for generic.
+fn load_opcode(load: &Instruction, space: &str) -> String {
+    let is_shape = |modifier: &&str| matches!(*modifier, "v2" | "v4" | "v8");
+    let shape = load.opcode.modifiers().filter(is_shape);
+    let kept = shape.chain(load.opcode.types().map(|(name, _)| name));
+    kept.fold(format!("ld{space}"), |opcode, modifier| {
+        opcode + "." + modifier
+    })
+}

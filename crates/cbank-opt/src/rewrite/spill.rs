@@ -1,0 +1,58 @@
+//! Spill: a table is declared `.global`, and whatever held its address holds a generic one.
+//!
+//! The symbol keeps its name, so the host's uploads still reach it. No edit adds or removes a line,
+//! so the rest of the optimizer can report lines of the input.
+
+use cbank_ptx::{Edits, Operand, Space, Symbol, Term};
+
+use super::{Caps, cap_registers, load_opcode};
+use crate::address_uses::AddressUses;
+use crate::origin::Root;
+use crate::overflow::Spill;
+use crate::program::{Program, Site, Table};
+
+/// Returns the new text, and the loads that no longer read the bank.
+pub(crate) fn apply(
+    program: &Program,
+    uses: &AddressUses,
+    spill: &Spill,
+    caps: &Caps,
+) -> (String, Vec<Site>) {
+    let module = program.module;
+    let mut edits = Edits::default();
+    for variable in module
+        .variables
+        .iter()
+        .filter(|it| it.space == Space::Const)
+    {
+        if let Some(Symbol::Variable(index)) = module.lookup(variable.name)
+            && spill.moved.contains(&Root::Table(Table::Module(index)))
+        {
+            edits.replace(variable.space_span, ".global");
+        }
+    }
+
+    let mut loads = Vec::new();
+    for (site, roots) in uses
+        .sites
+        .iter()
+        .filter(|(_, roots)| spill.generic.contains(&roots[0]))
+    {
+        let instruction = program.instruction(*site);
+        let is_moved = spill.moved.contains(&roots[0]);
+        let mut terms = instruction.operands.iter().flat_map(Operand::terms);
+        let by_name = terms.any(|term| matches!(term, Term::Symbol(_)));
+        let opcode = match (instruction.opcode.name(), by_name, is_moved) {
+            ("mov" | "cvta", true, true) => "cvta.global.u64".to_owned(),
+            ("mov", true, false) => "cvta.const.u64".to_owned(),
+            ("cvta", false, _) => "mov.u64".to_owned(),
+            ("ld", true, true) => load_opcode(instruction, ".global.nc"),
+            ("ld", false, _) => load_opcode(instruction, ""),
+            _ => continue,
+        };
+        loads.extend(opcode.starts_with("ld").then_some(*site));
+        edits.replace(instruction.opcode_span, opcode);
+    }
+    cap_registers(module, caps, &mut edits);
+    (edits.apply(module.source).text, loads)
+}

@@ -1,0 +1,198 @@
+//! Compares what ptxas makes of a rewrite with what it makes of the input, against each promise.
+
+mod machine;
+mod rounding;
+
+use std::cell::OnceCell;
+
+use cbank_model::register_ceiling;
+use cbank_ptx::Symbol;
+
+use crate::program::{FunctionId, Program};
+use crate::reason::Harm;
+use machine::Unit;
+pub(crate) use machine::{Machine, assemble};
+use rounding::Sums;
+
+/// A promise that a rewrite would break.
+#[derive(Debug)]
+pub(crate) struct Violation {
+    pub function: FunctionId,
+    pub harm: Harm,
+    /// A register limit on the function that may mend it.
+    pub cap: Option<u32>,
+}
+
+/// What the rewrite of one function is allowed to cost.
+#[derive(Default)]
+pub(crate) struct Allowance {
+    pub stages: bool,
+    /// The bytes of new register spills that its gain outweighs.
+    pub spill_bytes: u64,
+}
+
+pub(crate) struct Verifier<'p, 'a> {
+    program: &'p Program<'p, 'a>,
+    sums: Vec<OnceCell<Sums>>,
+}
+
+impl<'p, 'a> Verifier<'p, 'a> {
+    pub fn new(program: &'p Program<'p, 'a>) -> Self {
+        let sums = program
+            .module
+            .functions
+            .iter()
+            .map(|_| OnceCell::new())
+            .collect();
+        Self { program, sums }
+    }
+
+    fn sums(&self, function: FunctionId) -> &Sums {
+        let find = || {
+            self.program
+                .find_body(function)
+                .map(Sums::find)
+                .unwrap_or_default()
+        };
+        self.sums[function].get_or_init(find)
+    }
+
+    /// What can be told of rewriting a function with no ptxas at hand.
+    pub fn unassembled(&self, function: FunctionId) -> Option<Violation> {
+        let harm = self.sums(function).unchecked()?;
+        let cap = None;
+        Some(Violation {
+            function,
+            harm,
+            cap,
+        })
+    }
+
+    /// Checks each kernel or function that can run rewritten code. `allowance` is `None` for the others.
+    pub fn compare(
+        &self,
+        before: &[Machine],
+        after: &[Machine],
+        allowance: impl Fn(FunctionId) -> Option<Allowance>,
+    ) -> Vec<Violation> {
+        let mut violations = Vec::new();
+        for (before, after) in before.iter().zip(after) {
+            for (name, new) in &after.units {
+                if let Some(Symbol::Function(id)) = self.program.module.lookup(name)
+                    && let Some(old) = before.units.get(name)
+                    && let Some(allowance) = allowance(id as usize)
+                {
+                    let comparison = Comparison {
+                        verifier: self,
+                        function: id as usize,
+                        machine: before,
+                        old,
+                        new,
+                    };
+                    violations.extend(comparison.violation(&allowance));
+                }
+            }
+        }
+        violations
+    }
+}
+
+struct Comparison<'c, 'p, 'a> {
+    verifier: &'c Verifier<'p, 'a>,
+    function: FunctionId,
+    /// The input's build.
+    machine: &'c Machine,
+    old: &'c Unit,
+    new: &'c Unit,
+}
+
+impl Comparison<'_, '_, '_> {
+    /// Registers come first, since a cap changes everything else.
+    fn violation(&self, allowance: &Allowance) -> Option<Violation> {
+        let function = self.function;
+        let ceiling = self.register_ceiling();
+        if self.new.registers > ceiling {
+            let (before, after) = (self.old.registers, self.new.registers);
+            let cap = self.can_be_capped().then_some(ceiling);
+            let harm = Harm::Registers { before, after };
+            return Some(Violation {
+                function,
+                harm,
+                cap,
+            });
+        }
+        let grew = !allowance.stages && self.new.shared_bytes > self.old.shared_bytes;
+        let harm = grew.then_some(Harm::SharedMemory);
+        let harm = harm
+            .or_else(|| self.spills(allowance))
+            .or_else(|| self.rounding())?;
+        let cap = None;
+        Some(Violation {
+            function,
+            harm,
+            cap,
+        })
+    }
+
+    fn makes_calls(&self) -> bool {
+        let body = self.verifier.program.find_body(self.function);
+        body.is_some_and(|body| !body.calls.is_empty())
+    }
+
+    /// A function's callers may be at their own limits, so it gains nothing. A kernel needs as many
+    /// registers as its hungriest callee, and may rise to the edge of that step.
+    fn register_ceiling(&self) -> u32 {
+        if !self.old.is_kernel {
+            return self.old.registers;
+        }
+        let program = self.verifier.program;
+        let reached = program.reach(self.function).functions.into_iter();
+        let units = reached.filter_map(|id| self.machine.units.get(program.function(id).name));
+        let registers = units
+            .map(|unit| unit.registers)
+            .fold(self.old.registers, u32::max);
+        register_ceiling(self.machine.arch, registers)
+    }
+
+    /// The linker refuses a capped kernel whose callee needs more, and `setmaxnreg` counts on the
+    /// number that the kernel starts with.
+    fn can_be_capped(&self) -> bool {
+        let program = self.verifier.program;
+        let mut opcodes = program.function(self.function).skim(program.module.source);
+        self.old.is_kernel
+            && !(self.machine.is_relocatable && self.makes_calls())
+            && !opcodes.any(|(opcode, _)| opcode.name() == "setmaxnreg")
+    }
+
+    /// With calls, the stack's size may be a fixed limit that the program just fits.
+    fn spills(&self, allowance: &Allowance) -> Option<Harm> {
+        let growth = |(name, frame): (&String, &u64)| {
+            frame.saturating_sub(*self.old.frames.get(name).unwrap_or(&0))
+        };
+        let stack = self.new.frames.iter().map(growth).sum();
+        let is_sized_to_fit = self.old.is_kernel && !self.makes_calls();
+        if stack
+            > if is_sized_to_fit {
+                allowance.spill_bytes
+            } else {
+                0
+            }
+        {
+            return Some(Harm::Stack { bytes: stack });
+        }
+        let bytes = self.new.spill_bytes.saturating_sub(self.old.spill_bytes);
+        (bytes > allowance.spill_bytes).then_some(Harm::Spills { bytes })
+    }
+
+    fn rounding(&self) -> Option<Harm> {
+        let program = self.verifier.program;
+        let can_compare = self.machine.has_lines && !program.module.has_line_markers;
+        program
+            .possible_callees(self.function)
+            .into_iter()
+            .find_map(|function| match can_compare {
+                true => self.verifier.sums(function).compare(self.old, self.new),
+                false => self.verifier.sums(function).unchecked(),
+            })
+    }
+}

@@ -1,0 +1,192 @@
+//! Keeps floating-point results the same.
+//!
+//! ptxas may fuse a `mul` and an `add` that have no rounding modifier, which rounds once instead of
+//! twice. It fuses within a basic block, after unrolling. A rewrite changes how far it unrolls, so a
+//! product that crosses from one block or round into another can be fused in one build and not in the
+//! other. Here such sums are found, and the two builds' machine code is compared at every sum.
+
+use cbank_ptx::{Instruction, Operand, Register};
+
+use super::machine::{Arithmetic, Unit};
+use crate::program::Body;
+use crate::reason::Harm;
+
+/// The sums of one function that ptxas is free to fuse.
+#[derive(Default)]
+pub(super) struct Sums {
+    sums: Vec<Sum>,
+    webs: Vec<Web>,
+}
+
+struct Sum {
+    line: u32,
+    /// Whether its machine code tells a fused sum from a plain one. For half precision it does not.
+    is_decodable: bool,
+    /// The webs of its operands that hold a product.
+    products: Vec<usize>,
+}
+
+/// Registers that copies connect.
+#[derive(Default, Clone)]
+struct Web {
+    product_lines: Vec<u32>,
+    /// Whether its value can cross the edge of a block.
+    is_loose: bool,
+}
+
+/// The type of an arithmetic instruction on floats, if it leaves its rounding open.
+fn open_float_type<'a>(instruction: &Instruction<'a>) -> Option<&'a str> {
+    let (name, _) = instruction.opcode.types().next()?;
+    let is_rounded = |modifier| matches!(modifier, "rn" | "rz" | "rm" | "rp");
+    (name.contains('f') && !instruction.opcode.modifiers().any(is_rounded)).then_some(name)
+}
+
+/// An approximate division ends in a multiplication too.
+fn is_product(instruction: &Instruction) -> bool {
+    matches!(instruction.opcode.name(), "mul" | "div") && open_float_type(instruction).is_some()
+}
+
+fn is_sum(instruction: &Instruction) -> bool {
+    matches!(instruction.opcode.name(), "add" | "sub") && open_float_type(instruction).is_some()
+}
+
+/// The operands whose value ptxas can see through the instruction.
+fn copied<'i, 'a>(instruction: &'i Instruction<'a>) -> &'i [Operand<'a>] {
+    let sources = instruction.sources();
+    match instruction.opcode.name() {
+        "mov" | "neg" | "abs" => sources,
+        "selp" => &sources[..sources.len().min(2)],
+        _ => &[],
+    }
+}
+
+impl Sums {
+    pub fn find(body: &Body) -> Self {
+        let instructions = &body.code.instructions;
+        if !instructions.iter().any(is_sum) {
+            return Self::default();
+        }
+        let web_of = connect_copies(body);
+        let mut webs = vec![Web::default(); web_of.len()];
+        let mut written_in = vec![None; web_of.len()];
+        for (id, instruction) in instructions.iter().enumerate() {
+            let block = body.flow.block_of(id);
+            for register in instruction.sources().iter().flat_map(Operand::registers) {
+                webs[web_of[register.index()]].is_loose |= written_in[register.index()] != block;
+            }
+            for register in instruction.written() {
+                written_in[register.index()] = block;
+                let web = &mut webs[web_of[register.index()]];
+                web.is_loose |= instruction.guard.is_some();
+                web.product_lines
+                    .extend(is_product(instruction).then_some(instruction.line));
+            }
+        }
+        let sum = |instruction: &Instruction| {
+            let operands = instruction.sources().iter().flat_map(Operand::registers);
+            let operands = operands.map(|register| web_of[register.index()]);
+            Sum {
+                line: instruction.line,
+                is_decodable: matches!(open_float_type(instruction), Some("f32" | "f64")),
+                products: operands
+                    .filter(|&web| !webs[web].product_lines.is_empty())
+                    .collect(),
+            }
+        };
+        let sums = instructions
+            .iter()
+            .filter(|it| is_sum(it))
+            .map(sum)
+            .collect();
+        Self { sums, webs }
+    }
+
+    fn is_loose(&self, sum: &Sum) -> bool {
+        sum.products.iter().any(|&web| self.webs[web].is_loose)
+    }
+
+    /// The first sum that could change, when there is no machine code to compare.
+    pub fn unchecked(&self) -> Option<Harm> {
+        let loose = self.sums.iter().find(|sum| self.is_loose(sum));
+        loose.map(|sum| Harm::RoundingUnchecked { line: sum.line })
+    }
+
+    /// The first sum that the two builds may round differently.
+    pub fn compare(&self, before: &Unit, after: &Unit) -> Option<Harm> {
+        self.sums.iter().find_map(|sum| {
+            let line = sum.line;
+            match sum.is_decodable {
+                true => (!self.is_same(sum, before, after)).then_some(Harm::Rounding { line }),
+                false => self
+                    .is_loose(sum)
+                    .then_some(Harm::RoundingUnchecked { line }),
+            }
+        })
+    }
+
+    fn is_same(&self, sum: &Sum, before: &Unit, after: &Unit) -> bool {
+        let code = |line| {
+            [before, after].map(|it| it.arithmetic.get(&line).map_or(&[][..], Vec::as_slice))
+        };
+        let has = |line, kind| code(line).map(|code| code.contains(&kind));
+        match has(sum.line, Arithmetic::Fused) {
+            [false, false] => return true,
+            [true, true] => {}
+            _ => return false,
+        }
+        // Where only some copies of the sum are fused, the unrolling itself decides the result.
+        let [old, new] = code(sum.line);
+        if has(sum.line, Arithmetic::Add).contains(&true) && old != new {
+            return false;
+        }
+        // Of two products only one is fused, and it is the one whose multiplication is gone.
+        let contested = sum.products.iter().filter(|_| sum.products.len() > 1);
+        contested.map(|&web| &self.webs[web]).all(|web| {
+            web.product_lines.iter().all(|&line| {
+                let ([old, new], [was, is]) = (code(line), has(line, Arithmetic::Multiply));
+                was == is
+                    && (!web.is_loose
+                        || !is
+                        || old == new
+                        || self.is_never_fused(sum, web, before, after))
+            })
+        })
+    }
+
+    /// Whether the sum's other product is the fused one in every copy, in both builds.
+    fn is_never_fused(&self, sum: &Sum, web: &Web, before: &Unit, after: &Unit) -> bool {
+        let others = sum
+            .products
+            .iter()
+            .map(|&it| &self.webs[it])
+            .filter(|it| !std::ptr::eq(*it, web));
+        let mut lines = others.flat_map(|other| &other.product_lines).peekable();
+        let is_gone = |line| {
+            [before, after]
+                .iter()
+                .all(|unit| !unit.arithmetic.contains_key(line))
+        };
+        lines.peek().is_some() && lines.all(is_gone)
+    }
+}
+
+/// For each register, one register that stands for all those that copies connect it to.
+fn connect_copies(body: &Body) -> Vec<usize> {
+    fn find(parent: &mut [usize], mut at: usize) -> usize {
+        while parent[at] != at {
+            parent[at] = parent[parent[at]];
+            at = parent[at];
+        }
+        at
+    }
+    let mut parent: Vec<usize> = (0..body.code.register_count()).collect();
+    for instruction in &body.code.instructions {
+        for source in copied(instruction).iter().flat_map(Operand::registers) {
+            for written in instruction.written() {
+                let [a, b] = [source, written].map(|it: Register| find(&mut parent, it.index()));
+                parent[a] = b;
+            }
+        }
+    }
+    (0..parent.len()).map(|at| find(&mut parent, at)).collect()
+}

@@ -1,0 +1,48 @@
+//! Reading PTX, and replacing a file whole or not at all.
+
+use std::fs::{self, File, Permissions};
+use std::io::{Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use cbank_ptx::MAX_INPUT_BYTES;
+
+pub fn read_ptx(path: &Path) -> Result<String> {
+    let read = || {
+        let file = File::open(path)?;
+        let (limit, mebibytes) = (MAX_INPUT_BYTES as u64, MAX_INPUT_BYTES >> 20);
+        ensure!(
+            file.metadata()?.len() <= limit,
+            "it is larger than the limit of {mebibytes} MiB"
+        );
+        // A pipe has no length. One byte too many lets the reader refuse it.
+        let mut text = String::new();
+        file.take(limit + 1).read_to_string(&mut text)?;
+        Ok(text)
+    };
+    read().with_context(|| format!("cannot read {} as PTX text", path.display()))
+}
+
+/// Writes beside the file and renames, so that a failure leaves the old contents.
+pub fn replace(path: &Path, contents: &str) -> Result<()> {
+    let write = || {
+        let existing = fs::metadata(path).ok();
+        if existing
+            .as_ref()
+            .is_some_and(|metadata| !metadata.is_file())
+        {
+            // Such as /dev/null, which a rename would destroy.
+            return fs::write(path, contents);
+        }
+        let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+        let permissions = existing.map_or(Permissions::from_mode(0o666), |it| it.permissions());
+        let mut builder = tempfile::Builder::new();
+        builder.prefix(".cbank-").permissions(permissions);
+        let mut file = builder.tempfile_in(target.parent().unwrap_or(&target))?;
+        file.write_all(contents.as_bytes())?;
+        file.persist(&target)?;
+        Ok(())
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}

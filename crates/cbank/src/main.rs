@@ -1,0 +1,53 @@
+//! The `cbank` command line: one module for each verb. This is the only crate that prints.
+
+mod files;
+mod nvcc;
+mod optimize;
+mod report;
+mod settings;
+mod terminal;
+mod tools;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// The exit status when cbank could not do what was asked.
+const FAILURE: u8 = 2;
+
+/// Speeds up CUDA programs that read constant memory, with no source change.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Example:\n  cbank nvcc -arch=sm_90 app.cu -o app"
+)]
+struct Cli {
+    #[command(subcommand)]
+    verb: Verb,
+}
+
+#[derive(Subcommand)]
+enum Verb {
+    Nvcc(nvcc::Arguments),
+    Optimize(optimize::Arguments),
+}
+
+fn main() -> ExitCode {
+    let arguments: Vec<OsString> = std::env::args_os().collect();
+    run(&arguments).unwrap_or_else(|error| {
+        terminal::error(&error);
+        ExitCode::from(FAILURE)
+    })
+}
+
+fn run(arguments: &[OsString]) -> anyhow::Result<ExitCode> {
+    if let Some(folder) = nvcc::hook::job_folder(arguments) {
+        return nvcc::hook::run(&folder, &arguments[1..]);
+    }
+    let (own, compiler) = nvcc::split_command_line(arguments);
+    match Cli::parse_from(own).verb {
+        Verb::Nvcc(arguments) => nvcc::run(arguments, compiler),
+        Verb::Optimize(arguments) => optimize::run(arguments),
+    }
+}

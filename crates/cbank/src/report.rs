@@ -1,0 +1,141 @@
+//! A plan, as a table and as one line.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use cbank_binary::demangle;
+use cbank_opt::{Placement, Plan, PlannedRead};
+
+use crate::terminal::{columns, count, plain};
+
+/// One row for each kernel and table, then the spills and the notes.
+pub fn table(plan: &Plan) -> String {
+    let mut groups: Vec<Vec<&PlannedRead>> = Vec::new();
+    let mut index_of = HashMap::new();
+    for read in &plan.reads {
+        let index = *index_of
+            .entry((&read.kernel, &read.table))
+            .or_insert(groups.len());
+        groups.resize_with(groups.len().max(index + 1), Vec::new);
+        groups[index].push(read);
+    }
+    let mut rows = vec![["kernel", "table", "pattern", "placement", "why"].map(String::from)];
+    rows.extend(groups.iter().map(|reads| row(reads)));
+    let mut text = match groups.is_empty() {
+        true => "no reads of constant data\n".to_owned(),
+        false => columns(&rows),
+    };
+    for spilled in &plan.spilled {
+        let size = spilled
+            .bytes
+            .map_or(String::new(), |bytes| format!(" ({bytes} bytes)"));
+        text += &format!(
+            "spilled to global memory: {}{size}\n",
+            demangle(&spilled.table)
+        );
+    }
+    for note in &plan.notes {
+        let label = if note.is_warning() { "warning" } else { "note" };
+        text += &format!("{label}: {}\n", plain(&note.to_string()));
+    }
+    text
+}
+
+/// A row speaks of its costliest read, and counts the placements of all.
+fn row(reads: &[&PlannedRead]) -> [String; 5] {
+    let costliest = reads
+        .iter()
+        .rev()
+        .max_by(|a, b| a.cycles.total_cmp(&b.cycles));
+    let read = costliest.expect("a row has a read");
+    let tables: Vec<String> = read
+        .table
+        .split('|')
+        .map(|it| table_name(&read.kernel, it))
+        .collect();
+    [
+        short_name(&read.kernel),
+        tables.join(" or "),
+        pattern(read),
+        placements(reads.iter().map(|read| read.placement)),
+        read.reason.to_string(),
+    ]
+}
+
+/// A kernel's C++ name without its return type and parameters.
+pub fn short_name(kernel: &str) -> String {
+    let name = demangle(kernel);
+    let mut depth = 0;
+    let parameters = name.rfind(|c| {
+        depth += i32::from(c == ')') - i32::from(c == '(');
+        depth == 0
+    });
+    let end = parameters
+        .filter(|_| name.ends_with(')'))
+        .unwrap_or(name.len());
+    name[..end].trim_start_matches("void ").to_owned()
+}
+
+/// A table's C++ name. PTX keeps only a parameter's position, which counts from 0.
+pub fn table_name(kernel: &str, table: &str) -> String {
+    match table
+        .strip_prefix(kernel)
+        .and_then(|rest| rest.strip_prefix("_param_"))
+    {
+        Some(position) => format!("parameter {position}"),
+        None => demangle(table).into_owned(),
+    }
+}
+
+fn pattern(read: &PlannedRead) -> String {
+    let cause = read
+        .culprit
+        .as_ref()
+        .map_or(String::new(), |it| format!(", from {}", it.cause));
+    match (read.addresses.likely, read.addresses.worst) {
+        _ if !read.indexed => "fixed".to_owned(),
+        (1, 1) => "uniform".to_owned(),
+        (1, worst) => format!("uniform, at worst {worst} addresses{cause}"),
+        (likely, worst) if likely == worst => format!("{likely} addresses{cause}"),
+        (likely, worst) => format!("{likely} addresses, at worst {worst}{cause}"),
+    }
+}
+
+/// Such as `20 global, 5 constant`.
+fn placements(all: impl Iterator<Item = Placement>) -> String {
+    let mut counts: BTreeMap<Placement, usize> = BTreeMap::new();
+    for placement in all {
+        *counts.entry(placement).or_default() += 1;
+    }
+    let parts = counts
+        .iter()
+        .rev()
+        .map(|(placement, count)| format!("{count} {placement}"));
+    parts.collect::<Vec<_>>().join(", ")
+}
+
+/// What changed, in one line.
+pub fn summary(plan: &Plan) -> String {
+    let moved = || {
+        plan.reads
+            .iter()
+            .filter(|read| read.placement != Placement::Constant)
+    };
+    let loads: BTreeMap<u32, Placement> = moved().map(|read| (read.line, read.placement)).collect();
+    let kernels: BTreeSet<&String> = moved().map(|read| &read.kernel).collect();
+    let mut parts = Vec::new();
+    if !loads.is_empty() {
+        let (reads, kernels) = (count(loads.len(), "read"), count(kernels.len(), "kernel"));
+        parts.push(format!(
+            "moved {reads} in {kernels} ({})",
+            placements(loads.into_values())
+        ));
+    }
+    if !plan.spilled.is_empty() {
+        let names: Vec<_> = plan.spilled.iter().map(|it| demangle(&it.table)).collect();
+        parts.push(format!("spilled {}", names.join(", ")));
+    }
+    if plan.notes.iter().any(|note| note.recommends_fast()) {
+        parts.push("CBANK_PLACE=fast would gain more".to_owned());
+    }
+    parts.join("; ")
+}

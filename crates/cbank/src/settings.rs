@@ -1,0 +1,59 @@
+//! The optimizer's settings, from flags or from the environment.
+
+use std::str::FromStr;
+
+use anyhow::{Context, Result};
+use cbank_opt::Options;
+use serde::{Deserialize, Serialize};
+
+/// The settings as they were typed.
+#[derive(clap::Args, Clone, Serialize, Deserialize)]
+pub struct Settings {
+    /// Which placements to use: safe (the default), fast, or one of constant, global, shared and
+    /// banked to force it on every indexed read where it is legal
+    #[arg(long, env = "CBANK_PLACE", value_name = "MODE")]
+    place: Option<String>,
+
+    /// The block shape that kernels are launched with. A wrong one costs only speed
+    #[arg(long, env = "CBANK_BLOCK", value_name = "X,Y,Z")]
+    block: Option<String>,
+
+    /// __constant__ symbols to move to global memory. Under -rdc, give every unit the same list
+    #[arg(long, env = "CBANK_SPILL", value_name = "NAME,...")]
+    spill: Option<String>,
+}
+
+impl Settings {
+    /// The flags, each of which takes a value.
+    pub const FLAGS: [&str; 3] = ["--place", "--block", "--spill"];
+
+    pub fn options(&self) -> Result<Options> {
+        let mut options = Options::default();
+        options.place = parse(self.place.as_deref(), "--place or CBANK_PLACE")?.unwrap_or_default();
+        options.block = parse(self.block.as_deref(), "--block or CBANK_BLOCK")?;
+        let names = self
+            .spill
+            .iter()
+            .flat_map(|names| names.split(','))
+            .map(str::trim);
+        options.spill = names
+            .filter(|name| !name.is_empty())
+            .map(String::from)
+            .collect();
+        Ok(options)
+    }
+}
+
+/// An empty value counts as none, as in `CBANK_PLACE= make`.
+fn parse<T: FromStr<Err = cbank_opt::Error>>(
+    text: Option<&str>,
+    source: &str,
+) -> Result<Option<T>> {
+    let parse = |text: &str| {
+        text.parse()
+            .with_context(|| format!("`{text}` is no value for {source}"))
+    };
+    text.filter(|text| !text.trim().is_empty())
+        .map(parse)
+        .transpose()
+}

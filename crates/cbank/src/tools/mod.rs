@@ -1,0 +1,99 @@
+//! Every program that cbank starts.
+
+mod dry_run;
+
+use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode, ExitStatus, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+pub use dry_run::{Steps, Unit, flag_value};
+
+/// Finds one of the CUDA toolkit's programs on `PATH`, or else where a toolkit is usually named.
+pub fn find(name: &str) -> Result<PathBuf> {
+    let roots = ["CUDA_HOME", "CUDA_PATH"]
+        .into_iter()
+        .filter_map(std::env::var_os);
+    let in_roots = roots.map(|root| Path::new(&root).join("bin").join(name));
+    let mut candidates = std::iter::once(name.into()).chain(in_roots);
+    let found = candidates.find_map(|candidate: PathBuf| which::which(candidate).ok());
+    found.with_context(|| {
+        format!("cannot find {name}: put the CUDA toolkit's bin folder on PATH, or set CUDA_HOME")
+    })
+}
+
+/// Runs a program on the user's own terminal.
+pub fn run(command: &mut Command) -> Result<ExitStatus> {
+    let status = command.status();
+    status.with_context(|| format!("cannot run {}", command.get_program().display()))
+}
+
+/// A program's status as cbank's own, with a signal reported as a shell would.
+pub fn exit_code(status: ExitStatus) -> ExitCode {
+    let code = status.code().or(status.signal().map(|signal| 128 + signal));
+    ExitCode::from(code.unwrap_or(1) as u8)
+}
+
+pub struct Nvcc(PathBuf);
+
+impl Nvcc {
+    pub fn find() -> Result<Self> {
+        find("nvcc").map(Self)
+    }
+
+    pub fn at(path: impl Into<PathBuf>) -> Self {
+        Self(path.into())
+    }
+
+    pub fn command(&self) -> Command {
+        Command::new(&self.0)
+    }
+
+    /// Another program of the same toolkit.
+    pub fn beside(&self, name: &str) -> PathBuf {
+        let resolved = self.0.canonicalize().map(|nvcc| nvcc.with_file_name(name));
+        resolved
+            .ok()
+            .filter(|path| path.exists())
+            .unwrap_or_else(|| name.into())
+    }
+
+    /// nvcc's own diagnostics go to the terminal.
+    pub fn compile_to_ptx(&self, source: &Path, flags: &[OsString]) -> Result<String> {
+        let folder = tempfile::Builder::new().prefix("cbank-").tempdir()?;
+        let output = folder.path().join("module.ptx");
+        let status = run(self
+            .command()
+            .args(flags)
+            .arg("-ptx")
+            .arg(source)
+            .arg("-o")
+            .arg(&output))?;
+        ensure!(
+            status.success(),
+            "nvcc could not compile {}",
+            source.display()
+        );
+        crate::files::read_ptx(&output)
+    }
+
+    /// What nvcc would do with these arguments.
+    pub fn dry_run(&self, arguments: &[OsString]) -> Result<Steps> {
+        let mut command = self.command();
+        let output = command
+            .arg("--dryrun")
+            .args(arguments)
+            .stdin(Stdio::null())
+            .output();
+        let output = output.with_context(|| format!("cannot run {}", self.0.display()))?;
+        let listing = &output.stderr;
+        ensure!(
+            output.status.success(),
+            "nvcc --dryrun failed: {}",
+            String::from_utf8_lossy(listing).trim()
+        );
+        Ok(Steps::parse(listing))
+    }
+}
