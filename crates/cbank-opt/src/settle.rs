@@ -63,26 +63,32 @@ pub(crate) fn settle(
             suspects
         };
         caps.retain(|&kernel, _| !rewritten(kernel).is_empty());
-        let (violations, spliced) = match &mut baseline {
+        let mut spliced = None;
+        let violations = match &mut baseline {
             None => {
                 let moving = program.bodies().filter(|&(id, _)| choices.moves_in(id));
-                (
-                    moving
-                        .filter_map(|(id, _)| verifier.unassembled(id))
-                        .collect(),
-                    None,
-                )
+                moving
+                    .filter_map(|(id, _)| verifier.unassembled(id))
+                    .collect()
             }
             Some(baseline) => {
                 let (assembler, before) = (baseline.assembler, baseline.machines()?);
-                let spliced = rewrite::apply(program, &choices, &caps);
+                let spliced = spliced.insert(rewrite::apply(program, &choices, &caps));
                 let line = |line| spliced.original_line(line);
-                let after =
-                    verify::assemble(assembler, &spliced.text, line, ErrorKind::RewriteRejected)?;
                 let allowance = |id| {
                     (!rewritten(id).is_empty()).then(|| allowance(chooser, &choices, place, id))
                 };
-                (verifier.compare(before, &after, allowance), Some(spliced))
+                match verify::assemble(assembler, &spliced.text, line, ErrorKind::RewriteRejected) {
+                    Ok(after) => verifier.compare(before, &after, allowance),
+                    Err(error) => {
+                        let violation = verifier.outgrown_caller(&error);
+                        vec![
+                            violation
+                                .filter(|it| !rewritten(it.function).is_empty())
+                                .ok_or(error)?,
+                        ]
+                    }
+                }
             }
         };
         if violations.is_empty() {

@@ -41,11 +41,8 @@ pub(super) fn result(operation: Operation, inputs: &[&Fact]) -> Fact {
             }
         }
         (Operation::Select, [a, b, condition]) => select(a, b, condition),
-        (Operation::Load(integer), _) => {
-            let mut loaded = Fact::function_of(all(), extended(integer)).blamed_on(all());
-            loaded.table = None;
-            return loaded;
-        }
+        // The load itself is the culprit: that is where an index becomes data.
+        (Operation::Load(integer), _) => return Fact::function_of(all(), extended(integer)),
         (Operation::PerLane(integer), _) => return Fact::varying(extended(integer)),
         (Operation::Collective, _) => Fact::function_of(all().next_back().into_iter(), Bounds::ANY),
         (Operation::Shuffle(names_lane), [value, lane, clamp, ..]) => {

@@ -4,6 +4,7 @@
 
 mod copy_in;
 mod global;
+mod known_zeros;
 mod redirect;
 pub(crate) mod spill;
 

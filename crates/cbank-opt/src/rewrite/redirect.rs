@@ -5,14 +5,15 @@
 //! that writes its shadow. The original instructions stay, and ptxas drops those that are now unused.
 //!
 //! A banked copy stretches the table: a granule becomes a row. For reads of whole granules the shadow
-//! is stretched too, so that a read costs one multiply-add. For narrower reads it is a plain offset,
-//! which each load splits into a row and a remainder.
+//! is stretched too, so that a read costs one multiply-add. So it is for narrower reads from a
+//! granule's start. For the others it is a plain offset, which each load splits into a row and a remainder.
 
 use cbank_model::SHARED_ROW_BYTES;
 use cbank_ptx::{Edits, Instruction, InstructionId, Operand, Register, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::copy_in::BUFFER;
+use super::known_zeros::KnownZeros;
 use super::{Lines, emit, retarget};
 use crate::choose::Staging;
 use crate::load::Load;
@@ -33,6 +34,7 @@ struct Mirror {
 struct Redirector<'r, 'p, 'a> {
     body: &'p Body<'a>,
     origins: Origins<'p, 'a>,
+    known_zeros: KnownZeros<'p, 'a>,
     edits: &'r mut Edits,
     registers: usize,
     shadows: FxHashMap<(Mirror, Register), usize>,
@@ -52,6 +54,7 @@ pub(super) fn rewrite(
     let mut redirector = Redirector {
         body,
         origins: Origins::new(program, kernel),
+        known_zeros: KnownZeros::new(body),
         edits,
         // The first registers hold where each copy starts for this lane.
         registers: offsets.len(),
@@ -110,16 +113,24 @@ impl Redirector<'_, '_, '_> {
             .register()
             .expect("only a load through a register is staged");
         let instruction = &self.body.code.instructions[load.instruction];
-        let split_by = granule.filter(|&granule| granule != u64::from(load.width));
+        let address = self.body.flow.value_before(load.instruction, base);
+        let starts_granule = |redirector: &mut Self, granule: u64| {
+            redirector.known_zeros.of(&mut redirector.origins, address) >= granule.ilog2()
+        };
+        // A load is aligned to its width, so one of a whole granule needs no proof.
+        let is_whole = granule == Some(load.width.into());
+        let split_by = granule.filter(|&granule| !is_whole && !starts_granule(self, granule));
+        let stretched_by = granule.filter(|_| split_by.is_none());
         let mirror = Mirror {
             start: split_by.is_none().then_some(start),
-            stretch: granule
-                .filter(|_| split_by.is_none())
-                .map_or(1, |it| SHARED_ROW_BYTES / it),
+            stretch: stretched_by.map_or(1, |it| SHARED_ROW_BYTES / it),
         };
-        self.mirror_paths(mirror, self.body.flow.value_before(load.instruction, base));
+        self.mirror_paths(mirror, address);
         let shadow = self.shadow(mirror, base);
-        let offset = scaled(load.offset, mirror.stretch);
+        let within = stretched_by
+            .filter(|_| !is_whole)
+            .map_or(0, |it| load.offset & (it as i64 - 1));
+        let offset = scaled(load.offset - within, mirror.stretch) + within as i32;
         let address = match split_by {
             None => format!("{shadow}+{offset}"),
             Some(granule) => {

@@ -8,6 +8,7 @@ use std::cell::OnceCell;
 use cbank_model::register_ceiling;
 use cbank_ptx::Symbol;
 
+use crate::Error;
 use crate::program::{FunctionId, Program};
 use crate::reason::Harm;
 use machine::Unit;
@@ -65,6 +66,24 @@ impl<'p, 'a> Verifier<'p, 'a> {
             function,
             harm,
             cap,
+        })
+    }
+
+    /// ptxas itself refuses a callee that outgrew its caller's limit, in the words
+    /// `... with max regcount of 64 calls function 'name' with regcount of 70`.
+    pub fn outgrown_caller(&self, rejection: &Error) -> Option<Violation> {
+        let (limit, rest) = rejection.message().split_once(" calls function '")?;
+        let (callee, needed) = rest.split_once("' with regcount of ")?;
+        let Symbol::Function(function) = self.program.module.lookup(callee)? else {
+            return None;
+        };
+        Some(Violation {
+            function: function as usize,
+            harm: Harm::Registers {
+                before: limit.rsplit(' ').next()?.parse().ok()?,
+                after: needed.parse().ok()?,
+            },
+            cap: None,
         })
     }
 
