@@ -1,0 +1,156 @@
+//! The state of a kernel's body while it is written, and the choice of its next statement.
+//!
+//! Statements see the thread's numbers `lin` (in its block) and `gid`, its random words `x` and `y`,
+//! and its results: the checksum `h`, the floats `f` and `g`, and the double `d`.
+
+use super::Launch;
+use super::index::Value;
+use super::table::Table;
+use crate::rng::Rng;
+
+/// Appends a formatted line. The arguments may borrow the body.
+macro_rules! emit {
+    ($body:expr, $($format:tt)*) => {{
+        let line = format!($($format)*);
+        $body.line(&line);
+    }};
+}
+pub(super) use emit;
+
+/// One way to write a statement or an expression.
+pub(super) type Writer<'a, Written> = fn(&mut Body<'a>) -> Written;
+
+pub(super) const FINISH: &str = "finish(out + gid, h, f, g, d);";
+
+/// What holds at the point being written. A nested block starts with a copy.
+#[derive(Clone)]
+pub(super) struct Scope {
+    /// Variables that an index may use.
+    pub values: Vec<Value>,
+    /// Counters of the enclosing loops.
+    pub counters: Vec<Value>,
+    /// The most times that a thread gets here.
+    pub repeats: u32,
+    /// Whether all of a block's remaining threads get here together.
+    pub together: bool,
+    /// False inside a loop that may hold a barrier, which a thread that left would miss next time.
+    pub may_return: bool,
+    pub depth: usize,
+}
+
+pub(super) struct Body<'a> {
+    pub kernel: &'a str,
+    pub launch: Launch,
+    pub tables: &'a [Table],
+    pub rng: Rng,
+    pub scope: Scope,
+    /// Whether an earlier statement may have returned.
+    pub threads_have_left: bool,
+    pub static_shared_words: u32,
+    pub dynamic_shared_bytes: u32,
+    /// Device functions, to go before the kernel.
+    pub functions: String,
+    pub text: String,
+    names_given: u32,
+}
+
+impl<'a> Body<'a> {
+    pub fn write(kernel: &'a str, launch: Launch, tables: &'a [Table], rng: Rng) -> Self {
+        let scope = Scope {
+            values: Vec::new(),
+            counters: Vec::new(),
+            repeats: 1,
+            together: true,
+            may_return: true,
+            depth: 1,
+        };
+        let mut body = Self {
+            kernel,
+            launch,
+            tables,
+            rng,
+            scope,
+            threads_have_left: false,
+            static_shared_words: 0,
+            dynamic_shared_bytes: 0,
+            functions: String::new(),
+            text: String::new(),
+            names_given: 0,
+        };
+        body.line("const unsigned threads = blockDim.x * blockDim.y * blockDim.z;");
+        body.line("const unsigned lin = threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);");
+        body.line("const unsigned gid = blockIdx.x * threads + lin;");
+        body.line("const unsigned x = in[2 * gid], y = in[2 * gid + 1];");
+        body.line("const float unit = (y >> 8) * (1.0f / (1 << 25));");
+        body.line("unsigned h = x ^ y;");
+        body.line("float f = unit, g = 0.3f;");
+        body.line("double d = 0.7;");
+        for _ in 0..body.rng.within(3..=9) {
+            body.statement();
+        }
+        body.line(FINISH);
+        body
+    }
+
+    pub fn line(&mut self, line: &str) {
+        self.text += &"  ".repeat(self.scope.depth);
+        self.text += line;
+        self.text.push('\n');
+    }
+
+    pub fn fresh_name(&mut self, stem: &str) -> String {
+        self.names_given += 1;
+        format!("{stem}{}", self.names_given)
+    }
+
+    /// Writes `header { ... }`. What `inside` does to the scope ends with the block.
+    pub fn block(&mut self, header: &str, inside: impl FnOnce(&mut Self)) {
+        emit!(self, "{header} {{");
+        let outer = self.scope.clone();
+        self.scope.depth += 1;
+        inside(self);
+        self.scope = outer;
+        self.line("}");
+    }
+
+    pub fn statement(&mut self) {
+        let Scope {
+            depth,
+            repeats,
+            together,
+            may_return,
+            ..
+        } = self.scope;
+        let nests = u32::from(depth < 3 && repeats < 32);
+        let once = u32::from(repeats == 1 && depth < 3);
+        let collective = u32::from(together && !self.threads_have_left);
+        let statements: &[(u32, Writer<'a, ()>)] = &[
+            (8, Self::scalar_read),
+            (4, Self::element_read),
+            (2, Self::vector_read),
+            (3, Self::negative_offset),
+            (3, Self::guarded_read),
+            (4, Self::chosen_pointer),
+            (2, Self::assembly_read),
+            (4, Self::computed_index),
+            (16, Self::straight_chain),
+            (10 * nests, Self::chain_across_blocks),
+            (7 * nests, Self::branch),
+            (5 * nests, Self::uniform_loop),
+            (4 * nests, Self::divergent_loop),
+            (2 * nests, Self::pointer_walk),
+            (9 * once, Self::heavy_loop),
+            (5 * once, Self::sweep),
+            (once, Self::many_registers),
+            (3 * u32::from(may_return), Self::early_return),
+            (5, Self::call),
+            (2 * nests, Self::recursive_call),
+            (
+                4 * collective * u32::from(self.has_room_to_exchange()),
+                Self::exchange_through_shared,
+            ),
+            (5 * collective, Self::warp_collective),
+        ];
+        self.rng.weighted(statements)(self);
+    }
+}

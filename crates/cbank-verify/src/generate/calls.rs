@@ -1,0 +1,98 @@
+//! Calls of device functions that are not inlined.
+
+use super::body::{Body, emit};
+use super::index::Value;
+use super::table::Table;
+
+impl Body<'_> {
+    /// Defines a function and returns its name. `SELF` in its body stands for that name.
+    fn function(&mut self, result: &str, parameters: &str, body: &str) -> String {
+        let name = self.fresh_name(&format!("{}_f", self.kernel));
+        let body = body.replace("SELF", &name);
+        self.functions +=
+            &format!("__device__ __noinline__ {result} {name}({parameters}) {{\n  {body}\n}}\n");
+        name
+    }
+
+    /// A read of any field of a symbol, at an unsigned variable of any value.
+    fn read_at(&mut self, variable: &str) -> String {
+        let Table {
+            name, len, element, ..
+        } = self.symbol();
+        let (field, _) = self.rng.pick(element.fields);
+        format!("{name}[{}]{field}", Value::any(variable).below(*len))
+    }
+
+    pub fn call(&mut self) {
+        let calls = [
+            Self::pass_index,
+            Self::return_index,
+            Self::pass_pointer,
+            Self::return_pointer,
+        ];
+        self.rng.pick(&calls)(self);
+    }
+
+    fn pass_index(&mut self) {
+        let body = format!("return mix(h, {});", self.read_at("i"));
+        let function = self.function("unsigned", "unsigned h, unsigned i", &body);
+        for _ in 0..self.rng.within(1..=2) {
+            emit!(self, "h = {function}(h, {});", self.value().text);
+        }
+    }
+
+    fn return_index(&mut self) {
+        let body = match self.rng.below(3) {
+            0 => "return i * 5 + blockIdx.x;".to_owned(),
+            1 => "return i + threadIdx.x / 16;".to_owned(),
+            _ => format!(
+                "if (i & 1) return i / 2;\n  return mix(i, {});",
+                self.read_at("i")
+            ),
+        };
+        let function = self.function("unsigned", "unsigned i", &body);
+        let argument = self.value().text;
+        self.define(Value::any(format!("{function}({argument})")));
+    }
+
+    fn pass_pointer(&mut self) {
+        let element = self.table().element;
+        let (field, _) = self.rng.pick(element.fields);
+        let parameters = format!("unsigned h, const {}* table, int i", element.name);
+        let function = self.function(
+            "unsigned",
+            &parameters,
+            &format!("return mix(h, table[i]{field});"),
+        );
+        for _ in 0..self.rng.within(1..=2) {
+            let table = self.table_where(|table| table.element == element);
+            let Table { name, len, .. } = table.expect("the element came from a table");
+            emit!(self, "h = {function}(h, {name}, {});", self.index(*len));
+        }
+    }
+
+    fn return_pointer(&mut self) {
+        let Table {
+            name, len, element, ..
+        } = self.symbol();
+        let result = format!("const {}*", element.name);
+        let function = self.function(&result, "int row", &format!("return {name} + 2 * row;"));
+        let place = format!("{function}({})[{}]", self.index(len / 2), self.index(2));
+        self.mix_field(&place, *element);
+    }
+
+    pub fn recursive_call(&mut self) {
+        // The work after the call keeps it from becoming a loop.
+        let body = format!(
+            "if (depth == 0) return i;\n  return mix(SELF(i * 3 + 1, depth - 1), {});",
+            self.read_at("i")
+        );
+        let function = self.function("unsigned", "unsigned i, unsigned depth", &body);
+        emit!(
+            self,
+            "h = mix(h, {function}({}, 1 + {}));",
+            self.value().text,
+            self.index(4)
+        );
+    }
+}

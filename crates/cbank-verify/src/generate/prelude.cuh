@@ -1,0 +1,34 @@
+// UNREAD(n) lengthens a table by elements that nothing reads, until the bank overflows.
+#ifdef FIT_THE_BANK
+#define UNREAD(n) 0
+#else
+#define UNREAD(n) n
+#endif
+
+struct Pixel { unsigned char r, g, b; };
+struct Point { float x, y, z; };
+struct Tap { signed char tag; unsigned char flag; short delta; float weight; };
+struct Record { double scale; int offset; unsigned short code; signed char bias; unsigned char kind; };
+
+#define INLINE static __device__ __forceinline__
+
+// Every bit of a value reaches the checksum, the high bits of a sign extension too.
+INLINE unsigned mix(unsigned h, unsigned v) { return (h ^ (h >> 15)) * 0x2c1b3c6du + v; }
+INLINE unsigned mix(unsigned h, int v) { return mix(h, (unsigned)v); }
+INLINE unsigned mix(unsigned h, long long v) { return mix(h, (unsigned)v + 31u * (unsigned)(v >> 32)); }
+INLINE unsigned mix(unsigned h, float v) { return mix(h, __float_as_uint(v)); }
+INLINE unsigned mix(unsigned h, double v) { return mix(h, __double_as_longlong(v)); }
+
+// With no rounding mode, ptxas is free to fuse these. As assembly, NVVM cannot do it first.
+#define UNROUNDED(op) \
+  INLINE float op(float a, float b) { \
+    float r; asm(#op ".f32 %0, %1, %2;" : "=f"(r) : "f"(a), "f"(b)); return r; } \
+  INLINE double op(double a, double b) { \
+    double r; asm(#op ".f64 %0, %1, %2;" : "=d"(r) : "d"(a), "d"(b)); return r; }
+UNROUNDED(mul)
+UNROUNDED(add)
+UNROUNDED(sub)
+
+INLINE void finish(uint4* out, unsigned h, float f, float g, double d) {
+  *out = make_uint4(h, __float_as_uint(f), __float_as_uint(g), mix(0u, d));
+}
