@@ -1,0 +1,144 @@
+//! The worker's side: the only code that talks to the driver.
+
+use std::io::{self, BufRead, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use cudarc::driver::{
+    CudaContext, CudaModule, CudaSlice, CudaStream, LaunchConfig, PushKernelArg, sys,
+};
+use cudarc::nvrtc::Ptx;
+use serde::Serialize;
+
+use super::{Output, Request};
+use crate::generate::{Kernel, Launch, OUTPUT_WORDS};
+
+/// The driver cannot size the stack of a recursive kernel by itself.
+const STACK_BYTES: usize = 4096;
+
+/// Announces the GPU's architecture, then answers requests on standard input until it closes.
+pub fn serve() -> Result<()> {
+    let mut device = match Device::open() {
+        Ok(device) => device,
+        Err(error) => return reply::<u32>(Err(error)),
+    };
+    reply(device.arch())?;
+    for line in io::stdin().lock().lines() {
+        reply(device.run(&serde_json::from_str(&line?)?))?;
+    }
+    Ok(())
+}
+
+fn reply<T: Serialize>(outcome: Result<T>) -> Result<()> {
+    let line = serde_json::to_string(&outcome.map_err(|error| format!("{error:#}")))?;
+    Ok(writeln!(io::stdout(), "{line}")?)
+}
+
+struct Device {
+    stream: Arc<CudaStream>,
+    /// The last module, which the next request usually names too.
+    loaded: Option<(PathBuf, Arc<CudaModule>)>,
+}
+
+impl Device {
+    fn open() -> Result<Self> {
+        // SAFETY: this only loads NVIDIA's driver library, whose initialisers have no preconditions.
+        let has_driver = unsafe { sys::is_culib_present() };
+        ensure!(
+            has_driver,
+            "this check needs a GPU, and there is no CUDA driver"
+        );
+        let context = CudaContext::new(0).context("cannot open the GPU")?;
+        context.set_limit(sys::CUlimit::CU_LIMIT_STACK_SIZE, STACK_BYTES)?;
+        Ok(Self {
+            stream: context.default_stream(),
+            loaded: None,
+        })
+    }
+
+    fn arch(&self) -> Result<u32> {
+        let (major, minor) = self.stream.context().compute_capability()?;
+        Ok(u32::try_from(10 * major + minor)?)
+    }
+
+    fn run(&mut self, request: &Request) -> Result<Output> {
+        let module = match self.loaded.take() {
+            Some((path, module)) if path == request.cubin => module,
+            _ => {
+                let image = Ptx::from_binary(std::fs::read(&request.cubin)?);
+                self.stream
+                    .context()
+                    .load_module(image)
+                    .context("cannot load the cubin")?
+            }
+        };
+        let kernel = Kernel::generate(request.seed);
+        let input = self.stream.clone_htod(&kernel.input())?;
+        let launches = [
+            self.launch(&module, &kernel, &input, 0)?,
+            self.launch(&module, &kernel, &input, 1)?,
+        ];
+        let mut counters = Vec::new();
+        if let Some(symbol) = &request.counters {
+            let bytes = self
+                .stream
+                .clone_dtoh(&module.get_global(symbol, &self.stream)?)?;
+            self.stream.synchronize()?;
+            counters.extend(bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes));
+        }
+        self.loaded = Some((request.cubin.clone(), module));
+        Ok(Output { launches, counters })
+    }
+
+    fn launch(
+        &self,
+        module: &Arc<CudaModule>,
+        kernel: &Kernel,
+        input: &CudaSlice<u32>,
+        number: u64,
+    ) -> Result<Vec<u32>> {
+        let function = module
+            .load_function(&kernel.name)
+            .context("cannot find the kernel")?;
+        let uploads = kernel.uploads(number);
+        for (name, bytes) in &uploads {
+            let mut symbol = module
+                .get_global(name, &self.stream)
+                .with_context(|| format!("cannot find {name}"))?;
+            self.stream.memcpy_htod(bytes, &mut symbol)?;
+        }
+        let Launch {
+            blocks,
+            block,
+            count,
+            rounds,
+            key,
+        } = kernel.launch;
+        let mut output = self
+            .stream
+            .alloc_zeros::<u32>((kernel.launch.threads() * OUTPUT_WORDS) as usize)?;
+        let parameter = kernel.parameter();
+        let shape = LaunchConfig {
+            grid_dim: (blocks, 1, 1),
+            block_dim: block.into(),
+            shared_mem_bytes: kernel.dynamic_shared_bytes,
+        };
+        let mut call = self.stream.launch_builder(&function);
+        call.arg(&mut output)
+            .arg(input)
+            .arg(&count)
+            .arg(&rounds)
+            .arg(&key)
+            .arg(&parameter);
+        // SAFETY: the arguments match the one signature that all generated kernels have, and the buffers
+        // are sized for this grid. A miscompiled kernel reaches only this process's device memory.
+        unsafe { call.launch(shape) }.context("cannot launch")?;
+        let words = self
+            .stream
+            .clone_dtoh(&output)
+            .context("the kernel faulted")?;
+        self.stream.synchronize().context("the kernel faulted")?;
+        Ok(words)
+    }
+}

@@ -1,0 +1,292 @@
+//! Checks the optimizer's promises on the cubins. This needs no GPU.
+
+mod occupancy;
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use anyhow::{Context, Result};
+use cbank_binary::Cubin;
+use cbank_ptx::Module;
+
+use crate::batch::Batch;
+use crate::generate::Kernel;
+use crate::mode::Mode;
+use crate::moves::Moves;
+use crate::rewrite::Rewrite;
+use crate::{Campaign, Finding, Report, Toolchain};
+use occupancy::Multiprocessor;
+
+/// Optimizes and assembles the campaign's kernels in every mode, and checks the results.
+pub fn run(campaign: &Campaign) -> Report {
+    let toolchain = &campaign.toolchain;
+    let (mut report, results) = campaign.run(|batch, findings| {
+        let reference = toolchain.assemble(&batch.reference_ptx)?;
+        Ok(Mode::each(batch, findings, |mode, findings| {
+            check_mode(mode, batch, &reference, toolchain, findings)
+        }))
+    });
+    report.summary.push(format!("mode    {}", Moves::HEADINGS));
+    for mode in Mode::ALL {
+        let moves: Moves = mode.select(&results).copied().sum();
+        report
+            .summary
+            .push(format!("{:<6}  {}", mode.name(), moves.row()));
+        report.shortfalls.extend(moves.shortfall(mode));
+    }
+    report
+}
+
+fn check_mode(
+    mode: Mode,
+    batch: &Batch,
+    reference: &[u8],
+    toolchain: &Toolchain,
+    findings: &mut Vec<Finding>,
+) -> Result<Moves> {
+    let rewrite = Rewrite::build(mode, batch, toolchain)?;
+    findings.extend(broken(&rewrite, reference)?);
+    let once = &rewrite.optimized.ptx;
+    let twice = mode
+        .optimize(once, batch, toolchain)
+        .context("a second pass failed")?
+        .ptx;
+    if twice != *once {
+        let finding = Finding::new(batch.kernels, mode.name(), "a second pass changed the PTX");
+        findings.push(rewrite.blame(finding).with_ptx("twice", &twice));
+    }
+    Ok(rewrite.moves(findings))
+}
+
+/// The promises that a rewrite breaks, given the cubin of the batch's reference.
+pub(crate) fn broken(rewrite: &Rewrite, reference: &[u8]) -> Result<Vec<Finding>> {
+    let Rewrite { mode, batch, .. } = *rewrite;
+    let (old_cubin, new_cubin) = (Cubin::parse(reference)?, Cubin::parse(&rewrite.cubin)?);
+    let old = Resources::of_each_function(&batch.reference_ptx, &old_cubin)?;
+    let new = Resources::of_each_function(&rewrite.optimized.ptx, &new_cubin)?;
+    let multiprocessor = Multiprocessor::of(old_cubin.arch())?;
+    let mut findings = Vec::new();
+    for kernel in batch.kernels {
+        for (name, before) in old.iter().filter(|(name, _)| kernel.defines(name)) {
+            let after = new.get(name).with_context(|| format!("{name} is gone"))?;
+            let promised = Promised::by(
+                mode,
+                batch,
+                kernel,
+                *name == kernel.name,
+                old_cubin.is_relocatable(),
+            );
+            if let Some(problem) = promised.broken(before, after, multiprocessor) {
+                findings.push(rewrite.blame(Finding::about(
+                    kernel,
+                    mode.name(),
+                    format!("{name} {problem}"),
+                )));
+            }
+        }
+    }
+    Ok(findings)
+}
+
+/// What a function takes from the hardware.
+#[derive(Clone, Debug)]
+struct Resources {
+    registers: u32,
+    shared_bytes: u32,
+    /// The block sizes that its directives allow.
+    block_threads: RangeInclusive<u32>,
+}
+
+impl Resources {
+    fn of_each_function(ptx: &str, cubin: &Cubin) -> Result<BTreeMap<String, Self>> {
+        let threads = |block: [u32; 3]| block.iter().product();
+        let mut all = BTreeMap::new();
+        for declared in Module::parse(ptx)?.functions {
+            // Without -rdc, a device function is a part of each kernel that calls it.
+            let Some(function) = cubin
+                .functions()
+                .iter()
+                .find(|function| function.name == declared.name)
+            else {
+                continue;
+            };
+            let block_threads = match declared.required_block {
+                Some(block) => threads(block)..=threads(block),
+                None => 1..=declared.largest_block.map_or(1024, threads),
+            };
+            let (registers, shared_bytes) = (function.registers, function.shared_bytes);
+            all.insert(
+                function.name.clone(),
+                Self {
+                    registers,
+                    shared_bytes,
+                    block_threads,
+                },
+            );
+        }
+        Ok(all)
+    }
+
+    fn resident_blocks(&self, threads: u32, multiprocessor: Multiprocessor) -> u32 {
+        match self.block_threads.contains(&threads) {
+            true => multiprocessor.resident_blocks(self.registers, threads.div_ceil(32)),
+            false => 0,
+        }
+    }
+}
+
+/// What a rewrite must not make worse in one function.
+#[derive(Clone, Copy, Debug, Default)]
+struct Promised {
+    registers: bool,
+    shared_memory: bool,
+    block_sizes: bool,
+    resident_blocks: bool,
+}
+
+impl Promised {
+    fn by(mode: Mode, batch: &Batch, kernel: &Kernel, is_kernel: bool, relocatable: bool) -> Self {
+        if !is_kernel {
+            return Self {
+                registers: relocatable,
+                ..Self::default()
+            };
+        }
+        let never_stages = matches!(mode, Mode::Safe | Mode::Global);
+        // A module that overflows the bank has no original whose launches could be kept.
+        let had_launches = !batch.overflows_the_bank();
+        Self {
+            registers: false,
+            shared_memory: never_stages || kernel.dynamic_shared_bytes > 0,
+            block_sizes: had_launches,
+            resident_blocks: had_launches && never_stages,
+        }
+    }
+
+    fn broken(
+        self,
+        before: &Resources,
+        after: &Resources,
+        multiprocessor: Multiprocessor,
+    ) -> Option<String> {
+        let registers = format!(
+            "went from {} to {} registers",
+            before.registers, after.registers
+        );
+        if self.registers && after.registers > before.registers {
+            return Some(registers);
+        }
+        if self.shared_memory && after.shared_bytes > before.shared_bytes {
+            return Some(format!(
+                "went from {} to {} bytes of shared memory",
+                before.shared_bytes, after.shared_bytes
+            ));
+        }
+        before.block_threads.clone().rev().find_map(|threads| {
+            let [old, new] =
+                [before, after].map(|side| side.resident_blocks(threads, multiprocessor));
+            let promised = self.resident_blocks || (self.block_sizes && new == 0);
+            (promised && new < old).then(|| {
+                format!("{registers}, and from {old} to {new} resident blocks of {threads} threads")
+            })
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn using(registers: u32, shared_bytes: u32, largest_block: u32) -> Resources {
+        Resources {
+            registers,
+            shared_bytes,
+            block_threads: 1..=largest_block,
+        }
+    }
+
+    fn breaks(promised: Promised, before: &Resources, after: &Resources) -> bool {
+        promised
+            .broken(before, after, Multiprocessor::of(90).unwrap())
+            .is_some()
+    }
+
+    #[test]
+    fn each_promise_is_broken_by_its_own_kind_of_growth() {
+        let nothing = Promised::default();
+        let cases = [
+            (
+                Promised {
+                    registers: true,
+                    ..nothing
+                },
+                using(24, 0, 1024),
+                using(25, 0, 1024),
+            ),
+            (
+                Promised {
+                    shared_memory: true,
+                    ..nothing
+                },
+                using(24, 0, 1024),
+                using(24, 4, 1024),
+            ),
+            (
+                Promised {
+                    block_sizes: true,
+                    ..nothing
+                },
+                using(64, 0, 1024),
+                using(71, 0, 1024),
+            ),
+            (
+                Promised {
+                    block_sizes: true,
+                    ..nothing
+                },
+                using(24, 0, 1024),
+                using(24, 0, 512),
+            ),
+            (
+                Promised {
+                    resident_blocks: true,
+                    ..nothing
+                },
+                using(32, 0, 1024),
+                using(39, 0, 1024),
+            ),
+        ];
+        for (promised, before, after) in cases {
+            assert!(breaks(promised, &before, &after), "{promised:?}");
+            assert!(!breaks(promised, &before, &before), "{promised:?}");
+            assert!(!breaks(nothing, &before, &after), "{promised:?}");
+        }
+    }
+
+    #[test]
+    fn registers_that_cost_no_promised_launch_are_free() {
+        let block_sizes = Promised {
+            block_sizes: true,
+            ..Promised::default()
+        };
+        assert!(!breaks(
+            block_sizes,
+            &using(32, 0, 1024),
+            &using(64, 0, 1024)
+        ));
+        assert!(!breaks(
+            block_sizes,
+            &using(64, 0, 256),
+            &using(128, 0, 256)
+        ));
+        let resident_blocks = Promised {
+            resident_blocks: true,
+            ..block_sizes
+        };
+        assert!(!breaks(
+            resident_blocks,
+            &using(16, 0, 1024),
+            &using(32, 0, 1024)
+        ));
+    }
+}

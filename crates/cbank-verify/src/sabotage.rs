@@ -1,0 +1,186 @@
+//! Breaks the optimizer's output on purpose, to show that the comparison would notice.
+
+use anyhow::Result;
+use cbank_ptx::{Code, Edits, Instruction, Module, Span};
+
+use crate::batch::Batch;
+use crate::compare::Reference;
+use crate::generate::Kernel;
+use crate::gpu::Gpu;
+use crate::mode::Mode;
+use crate::rewrite::Rewrite;
+use crate::{Campaign, Report, Toolchain};
+
+/// A mistake that a rewrite could plausibly make.
+struct Mistake {
+    name: &'static str,
+    /// The mode whose output it is made in.
+    mode: Mode,
+    /// The replacements that make it in one function, given the module's text.
+    edits: fn(&str, &Code) -> Vec<(Span, String)>,
+}
+
+const MISTAKES: [Mistake; 3] = [
+    Mistake {
+        name: "no barrier after staging",
+        mode: Mode::Shared,
+        edits: drop_staging_barrier,
+    },
+    Mistake {
+        name: "a lost sign extension",
+        mode: Mode::Global,
+        edits: lose_sign_extension,
+    },
+    Mistake {
+        name: "a copy one item short",
+        mode: Mode::Shared,
+        edits: shorten_copy,
+    },
+];
+
+/// The instructions with this opcode that use one of the optimizer's names.
+fn rewritten<'c, 'a>(
+    ptx: &str,
+    code: &'c Code<'a>,
+    opcode: &str,
+) -> impl Iterator<Item = &'c Instruction<'a>> {
+    code.instructions.iter().filter(move |instruction| {
+        instruction.opcode.name() == opcode && instruction.span.of(ptx).contains("cbank_")
+    })
+}
+
+/// Staging comes before the kernel's own code, so its barrier is the first.
+fn drop_staging_barrier(ptx: &str, code: &Code) -> Vec<(Span, String)> {
+    let stages = rewritten(ptx, code, "st").next().is_some();
+    let mut instructions = code.instructions.iter();
+    let barrier = instructions.find(|instruction| stages && instruction.opcode.name() == "bar");
+    Vec::from_iter(barrier.map(|barrier| (barrier.span, String::new())))
+}
+
+fn lose_sign_extension(ptx: &str, code: &Code) -> Vec<(Span, String)> {
+    rewritten(ptx, code, "ld")
+        .filter(|load| load.opcode.has("s8") || load.opcode.has("s16"))
+        .map(|load| {
+            (
+                load.opcode_span,
+                load.opcode
+                    .text()
+                    .replace(".s8", ".u8")
+                    .replace(".s16", ".u16"),
+            )
+        })
+        .collect()
+}
+
+/// The only comparisons that the optimizer adds are those with a staging loop's limit.
+fn shorten_copy(ptx: &str, code: &Code) -> Vec<(Span, String)> {
+    rewritten(ptx, code, "setp")
+        .filter_map(|comparison| {
+            let limit = comparison.operands[2].integer()?;
+            Some((code.operand_span(comparison, 2), (limit - 1).to_string()))
+        })
+        .collect()
+}
+
+impl Mistake {
+    /// The broken PTX, and for each kernel whether the mistake could be made in it.
+    fn make(&self, ptx: &str, kernels: &[Kernel]) -> Result<(String, Vec<bool>)> {
+        let module = Module::parse(ptx)?;
+        let (mut edits, mut made) = (Edits::default(), vec![false; kernels.len()]);
+        for (kernel, made) in kernels.iter().zip(&mut made) {
+            for function in module
+                .functions
+                .iter()
+                .filter(|function| kernel.defines(function.name))
+            {
+                for (span, text) in (self.edits)(ptx, &Code::new(&module, function)?) {
+                    edits.replace(span, text);
+                    *made = true;
+                }
+            }
+        }
+        Ok((edits.apply(ptx).text, made))
+    }
+
+    /// Tries the mistake on each kernel that allows it and whose intact rewrite is right.
+    fn attempt(
+        &self,
+        batch: &Batch,
+        toolchain: &Toolchain,
+        reference: &Reference,
+    ) -> Result<Vec<Attempt>> {
+        let rewrite = Rewrite::build(self.mode, batch, toolchain)?;
+        let (broken, made) = self.make(&rewrite.optimized.ptx, batch.kernels)?;
+        let intact = reference.differences(&rewrite.cubin)?;
+        let broken = reference.differences(&toolchain.assemble(&broken)?)?;
+        let tried = (0..made.len()).filter(|&kernel| made[kernel] && intact[kernel].is_none());
+        let attempt = |kernel: usize| Attempt {
+            mistake: self.name,
+            seed: batch.kernels[kernel].seed,
+            difference: broken[kernel].clone(),
+        };
+        Ok(tried.map(attempt).collect())
+    }
+}
+
+struct Attempt {
+    mistake: &'static str,
+    seed: u64,
+    difference: Option<String>,
+}
+
+/// Makes each mistake in the campaign's kernels. The check passes if each is caught at least once:
+/// in a given kernel, the broken load may never run, or the race may happen to end well.
+pub fn run(campaign: &Campaign, gpu: &Gpu) -> Report {
+    let toolchain = &campaign.toolchain;
+    let (mut report, attempts) = campaign.run(|batch, _| {
+        let reference = Reference::record(batch, toolchain, gpu)?;
+        let mut attempts = Vec::new();
+        for mistake in &MISTAKES {
+            attempts.extend(mistake.attempt(batch, toolchain, &reference)?);
+        }
+        Ok(attempts)
+    });
+    for Mistake { name, .. } in MISTAKES {
+        let made: Vec<_> = attempts
+            .iter()
+            .filter(|attempt| attempt.mistake == name)
+            .collect();
+        let caught: Vec<_> = made
+            .iter()
+            .filter_map(|attempt| Some((attempt.seed, attempt.difference.as_ref()?)))
+            .collect();
+        report.summary.push(format!(
+            "{name}: caught in {} of {} kernels",
+            caught.len(),
+            made.len()
+        ));
+        match caught.first() {
+            Some((seed, difference)) => report
+                .summary
+                .push(format!("  as in seed {seed}, where {difference}")),
+            None => report.shortfalls.push(format!("{name} was never caught")),
+        }
+    }
+    report
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_mistake_can_be_made_and_changes_the_machine_code() {
+        let toolchain = Toolchain::for_tests();
+        let groups = crate::batch::pack(0..64);
+        for mistake in MISTAKES {
+            let changes_the_code = |kernels: &Vec<Kernel>| {
+                let batch = Batch::compile(kernels, &toolchain).unwrap();
+                let rewrite = Rewrite::build(mistake.mode, &batch, &toolchain).unwrap();
+                let (broken, made) = mistake.make(&rewrite.optimized.ptx, kernels).unwrap();
+                made.contains(&true) && toolchain.assemble(&broken).unwrap() != rewrite.cubin
+            };
+            assert!(groups.iter().any(changes_the_code), "{}", mistake.name);
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! Small ranges of the checks that launch kernels. Run them with `cargo test -- --ignored`.
+
+use std::ops::Range;
+use std::path::Path;
+
+use cbank_verify::gpu::Gpu;
+use cbank_verify::{Campaign, Report, Toolchain, compare, lanes, sabotage};
+
+fn passes(check: fn(&Campaign, &Gpu) -> Report, seeds: Range<u64>) {
+    let gpu = Gpu::open(Path::new(env!("CARGO_BIN_EXE_cbank-verify"))).unwrap();
+    let toolchain = Toolchain {
+        nvcc: cbank_testkit::tool("nvcc"),
+        arch: gpu.arch,
+        relocatable: false,
+    };
+    let report = check(
+        &Campaign {
+            seeds,
+            toolchain,
+            time_limit: None,
+        },
+        &gpu,
+    );
+    assert!(report.passed(), "{report}");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn every_mode_writes_the_same_bits_as_nvcc() {
+    passes(compare::run, 0..120);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn broken_rewrites_are_caught() {
+    passes(sabotage::run, 0..64);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn no_warp_presents_more_addresses_than_its_bound() {
+    passes(lanes::run, 0..120);
+}

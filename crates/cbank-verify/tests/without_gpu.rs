@@ -1,0 +1,82 @@
+//! A quick seeded sample, optimized and assembled in every mode for several targets.
+
+use std::fs;
+use std::ops::Range;
+
+use cbank_verify::generate::{Kernel, translation_unit};
+use cbank_verify::{Campaign, Toolchain, promises};
+
+/// The check also fails if a mode moved no read, so a sample cannot pass by being left alone.
+fn promises_hold(seeds: Range<u64>, arch: u32, relocatable: bool) {
+    let toolchain = Toolchain {
+        nvcc: cbank_testkit::tool("nvcc"),
+        arch,
+        relocatable,
+    };
+    let report = promises::run(&Campaign {
+        seeds,
+        toolchain,
+        time_limit: None,
+    });
+    assert!(report.passed(), "{report}");
+}
+
+#[test]
+fn promises_hold_on_sm_75() {
+    promises_hold(0..24, 75, false);
+}
+
+#[test]
+fn promises_hold_on_sm_90() {
+    let seeds = 100..124;
+    assert!(
+        seeds
+            .clone()
+            .any(|seed| Kernel::generate(seed).overflows_the_bank())
+    );
+    promises_hold(seeds, 90, false);
+}
+
+#[test]
+fn promises_hold_on_sm_120() {
+    promises_hold(24..48, 120, false);
+}
+
+#[test]
+fn promises_hold_with_relocatable_code() {
+    promises_hold(48..72, 90, true);
+}
+
+/// A construct that the compiler always optimizes away would test nothing.
+#[test]
+fn the_hard_constructs_survive_into_the_ptx() {
+    let kernels: Vec<_> = (0..80).map(Kernel::generate).collect();
+    let folder = tempfile::tempdir().unwrap();
+    let source = folder.path().join("kernels.cu");
+    fs::write(&source, translation_unit(&kernels)).unwrap();
+    let ptx = cbank_testkit::compile_to_ptx(&source, &["-w", "-arch=sm_90"]);
+
+    let constructs: [(&str, &[&str]); 17] = [
+        ("a sign-extending byte read", &["ld.const.s8"]),
+        ("a sign-extending short read", &["ld.const.s16"]),
+        ("a 64-bit read", &["ld.const.f64"]),
+        ("a vector read", &["ld.const.v4"]),
+        ("a negative offset", &["ld.const", "+-"]),
+        ("a predicated read", &["@inside ld.const"]),
+        ("an indexed parameter", &["ld.param", "[%rd"]),
+        ("a generic pointer to a table", &["cvta.const"]),
+        ("a choice of pointers", &["selp.b64"]),
+        ("an initialiser", &[".const ", "= {"]),
+        ("an unrounded float product", &["mul.f32"]),
+        ("an unrounded double sum", &["add.f64"]),
+        ("a call", &["call.uni"]),
+        ("a barrier", &["bar.sync"]),
+        ("dynamic shared memory", &[".extern .shared"]),
+        ("a shuffle", &["shfl.sync"]),
+        ("a vote", &["vote.sync"]),
+    ];
+    for (construct, parts) in constructs {
+        let shows = |line: &str| parts.iter().all(|part| line.contains(part));
+        assert!(ptx.lines().any(shows), "no kernel has {construct}");
+    }
+}
