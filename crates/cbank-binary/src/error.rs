@@ -17,6 +17,27 @@ pub enum Error {
         /// What is wrong with it.
         cause: String,
     },
+    /// The file is in a format that is known, but not read.
+    #[error("{0} are not supported")]
+    Unsupported(&'static str),
+    /// A size is over one of the [limits](crate::limits).
+    #[error("{what} is {bytes} bytes, over the limit of {limit}")]
+    TooLarge {
+        /// What is too large.
+        what: &'static str,
+        /// Its size.
+        bytes: u64,
+        /// The largest size that is read.
+        limit: u64,
+    },
+    /// A member of an archive could not be read.
+    #[error("member {name}: {cause}")]
+    Member {
+        /// The member's name.
+        name: String,
+        /// What is wrong with it.
+        cause: Box<Error>,
+    },
 }
 
 impl Error {

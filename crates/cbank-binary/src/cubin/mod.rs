@@ -5,7 +5,7 @@ mod functions;
 mod info;
 mod lines;
 
-use crate::Error;
+use crate::{Arch, Error};
 use elf::Elf;
 pub use functions::Function;
 
@@ -50,6 +50,13 @@ impl<'a> Cubin<'a> {
         self.elf.arch()
     }
 
+    pub(crate) fn target(&self) -> Arch {
+        Arch {
+            number: self.arch(),
+            suffix: None,
+        }
+    }
+
     /// Whether it still has to be linked, as the output of `ptxas -c` and `nvcc -rdc` does.
     pub fn is_relocatable(&self) -> bool {
         self.elf.is_relocatable()
@@ -58,6 +65,11 @@ impl<'a> Cubin<'a> {
     /// The kernels and device functions, one for each `.text.<name>` section.
     pub fn functions(&self) -> &[Function] {
         &self.functions
+    }
+
+    /// Whether the symbol table has this name, defined here or not.
+    pub fn has_symbol(&self, name: &str) -> bool {
+        self.elf.symbols.iter().any(|symbol| symbol.name == name)
     }
 
     /// Every instruction, function by function in address order. Empty before sm_70.

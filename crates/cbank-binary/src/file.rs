@@ -1,0 +1,168 @@
+//! Recognises a file by its content, and finds the device code in it.
+
+use object::read::archive::ArchiveFile;
+use object::read::elf::{FileHeader, SectionHeader};
+use object::{Endianness, archive, elf};
+
+use crate::{Arch, Cubin, Entry, EntryKind, Error, fatbin, limits, ptx_header};
+
+/// Where nvcc puts linked and relocatable device code in a host file.
+const FATBIN_SECTIONS: [&[u8]; 2] = [b".nv_fatbin", b"__nv_relfatbin"];
+const MOST_NESTED_ARCHIVES: usize = 8;
+
+/// The device code in one file: an executable, shared library, archive, object, fatbin, cubin or PTX.
+///
+/// It holds only views of the file, so a caller can decompress one [`Entry`] at a time on each thread.
+#[derive(Default)]
+#[non_exhaustive]
+pub struct Binary<'a> {
+    /// The modules, grouped by what they were compiled from, in the order of the file.
+    pub units: Vec<Unit<'a>>,
+    /// Whether it is an executable or a shared library, rather than an input to a linker.
+    pub is_linked: bool,
+    /// The files that a thin archive refers to, relative to its folder, for the caller to read.
+    pub thin_members: Vec<String>,
+}
+
+/// The modules made of one source file or one device link: one fatbin container.
+#[non_exhaustive]
+pub struct Unit<'a> {
+    /// The archive member that holds it.
+    pub member: Option<String>,
+    /// The same program for each architecture and in each form.
+    pub entries: Vec<Entry<'a>>,
+}
+
+impl<'a> Unit<'a> {
+    /// The PTX that is closest to what a cubin for `arch` was made of: the newest that could have
+    /// been its source, or else the oldest. Code that tests `__CUDA_ARCH__` can differ between them.
+    pub fn ptx_for(&self, arch: Arch) -> Option<&Entry<'a>> {
+        let ptx = self
+            .entries
+            .iter()
+            .filter(|entry| entry.kind == EntryKind::Ptx);
+        ptx.min_by_key(|entry| {
+            let distance = entry.arch.number.abs_diff(arch.number);
+            (
+                entry.arch.number > arch.number,
+                distance,
+                entry.arch != arch,
+            )
+        })
+    }
+}
+
+impl<'a> Binary<'a> {
+    /// Finds the modules without decompressing any. A file that has none gives [`Error::NotCuda`].
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, Error> {
+        limits::check("the file", bytes.len() as u64, limits::FILE_BYTES)?;
+        let binary = Self::recognise(bytes, 0)?;
+        let mut total = 0;
+        for entry in binary.units.iter().flat_map(|unit| &unit.entries) {
+            limits::check("a module", entry.size, limits::MODULE_BYTES)?;
+            total += entry.size;
+        }
+        limits::check("the sum of the modules", total, limits::TOTAL_MODULE_BYTES)?;
+        Ok(binary)
+    }
+
+    fn recognise(bytes: &'a [u8], depth: usize) -> Result<Self, Error> {
+        if bytes.starts_with(&elf::ELFMAG) {
+            Self::from_elf(bytes)
+        } else if bytes.starts_with(&archive::MAGIC) || bytes.starts_with(&archive::THIN_MAGIC) {
+            Self::from_archive(bytes, depth)
+        } else if bytes.starts_with(&fatbin::MAGIC) {
+            Self::from_units(fatbin::containers(bytes)?)
+        } else if let Some(arch) = ptx_header::target(bytes)? {
+            Self::from_units(vec![vec![Entry::uncompressed(EntryKind::Ptx, arch, bytes)]])
+        } else if bytes.is_empty() {
+            Err(Error::NotCuda("the file is empty"))
+        } else {
+            Err(Error::NotCuda(
+                "it is not an ELF file, an archive, a fatbin or PTX",
+            ))
+        }
+    }
+
+    fn from_units(units: Vec<Vec<Entry<'a>>>) -> Result<Self, Error> {
+        if units.iter().all(Vec::is_empty) {
+            return Err(Error::NotCuda("it holds no fatbin with a module in it"));
+        }
+        let units = units.into_iter().map(|entries| Unit {
+            member: None,
+            entries,
+        });
+        Ok(Self {
+            units: units.collect(),
+            ..Self::default()
+        })
+    }
+
+    fn from_elf(bytes: &'a [u8]) -> Result<Self, Error> {
+        let corrupt = |error| Error::corrupt("ELF file", error);
+        if bytes.get(elf::ELFMAG.len()) == Some(&elf::ELFCLASS32) {
+            return Err(Error::NotCuda("it is a 32-bit ELF file"));
+        }
+        let header = elf::FileHeader64::<Endianness>::parse(bytes).map_err(corrupt)?;
+        let endian = header.endian().map_err(corrupt)?;
+        if header.e_machine(endian) == elf::EM_CUDA {
+            let arch = Cubin::parse(bytes)?.target();
+            return Self::from_units(vec![vec![Entry::uncompressed(
+                EntryKind::Cubin,
+                arch,
+                bytes,
+            )]]);
+        }
+
+        let sections = header.sections(endian, bytes).map_err(corrupt)?;
+        let mut units = Vec::new();
+        for name in FATBIN_SECTIONS {
+            if let Some((_, section)) = sections.section_by_name(endian, name) {
+                units.extend(fatbin::containers(
+                    section.data(endian, bytes).map_err(corrupt)?,
+                )?);
+            }
+        }
+        let is_linked = header.e_type(endian) != elf::ET_REL;
+        Ok(Self {
+            is_linked,
+            ..Self::from_units(units)?
+        })
+    }
+
+    fn from_archive(bytes: &'a [u8], depth: usize) -> Result<Self, Error> {
+        let corrupt = |error| Error::corrupt("archive", error);
+        if depth > MOST_NESTED_ARCHIVES {
+            return Err(Error::Unsupported("archives nested more than 8 deep"));
+        }
+        let mut binary = Self::default();
+        for member in ArchiveFile::parse(bytes).map_err(corrupt)?.members() {
+            let member = member.map_err(corrupt)?;
+            let name = String::from_utf8_lossy(member.name()).into_owned();
+            if member.is_thin() {
+                binary.thin_members.push(name);
+                continue;
+            }
+            match Self::recognise(member.data(bytes).map_err(corrupt)?, depth + 1) {
+                Ok(inner) => binary.units.extend(inner.units.into_iter().map(|unit| {
+                    let path = unit.member.map(|inner| format!("{name}/{inner}"));
+                    Unit {
+                        member: path.or_else(|| Some(name.clone())),
+                        ..unit
+                    }
+                })),
+                Err(Error::NotCuda(_)) => {}
+                Err(cause) => {
+                    return Err(Error::Member {
+                        name,
+                        cause: cause.into(),
+                    });
+                }
+            }
+        }
+        if binary.units.is_empty() && binary.thin_members.is_empty() {
+            return Err(Error::NotCuda("no member of the archive holds a fatbin"));
+        }
+        Ok(binary)
+    }
+}
