@@ -40,6 +40,12 @@ pub enum Error {
     },
 }
 
+impl From<cbank_ptx::Error> for Error {
+    fn from(error: cbank_ptx::Error) -> Self {
+        Self::corrupt("PTX", error)
+    }
+}
+
 impl Error {
     pub(crate) fn corrupt(part: &'static str, cause: impl Display) -> Self {
         let cause = cause.to_string();

@@ -4,7 +4,7 @@ use object::read::archive::ArchiveFile;
 use object::read::elf::{FileHeader, SectionHeader};
 use object::{Endianness, archive, elf};
 
-use crate::{Arch, Cubin, Entry, EntryKind, Error, fatbin, limits, ptx_header};
+use crate::{Cubin, Entry, EntryKind, Error, Unit, fatbin, limits, ptx_header};
 
 /// Where nvcc puts linked and relocatable device code in a host file.
 const FATBIN_SECTIONS: [&[u8]; 2] = [b".nv_fatbin", b"__nv_relfatbin"];
@@ -22,34 +22,6 @@ pub struct Binary<'a> {
     pub is_linked: bool,
     /// The files that a thin archive refers to, relative to its folder, for the caller to read.
     pub thin_members: Vec<String>,
-}
-
-/// The modules made of one source file or one device link: one fatbin container.
-#[non_exhaustive]
-pub struct Unit<'a> {
-    /// The archive member that holds it.
-    pub member: Option<String>,
-    /// The same program for each architecture and in each form.
-    pub entries: Vec<Entry<'a>>,
-}
-
-impl<'a> Unit<'a> {
-    /// The PTX that is closest to what a cubin for `arch` was made of: the newest that could have
-    /// been its source, or else the oldest. Code that tests `__CUDA_ARCH__` can differ between them.
-    pub fn ptx_for(&self, arch: Arch) -> Option<&Entry<'a>> {
-        let ptx = self
-            .entries
-            .iter()
-            .filter(|entry| entry.kind == EntryKind::Ptx);
-        ptx.min_by_key(|entry| {
-            let distance = entry.arch.number.abs_diff(arch.number);
-            (
-                entry.arch.number > arch.number,
-                distance,
-                entry.arch != arch,
-            )
-        })
-    }
 }
 
 impl<'a> Binary<'a> {
@@ -106,7 +78,7 @@ impl<'a> Binary<'a> {
         let header = elf::FileHeader64::<Endianness>::parse(bytes).map_err(corrupt)?;
         let endian = header.endian().map_err(corrupt)?;
         if header.e_machine(endian) == elf::EM_CUDA {
-            let arch = Cubin::parse(bytes)?.target();
+            let arch = Cubin::parse(bytes)?.target()?;
             return Self::from_units(vec![vec![Entry::uncompressed(
                 EntryKind::Cubin,
                 arch,

@@ -2,9 +2,11 @@
 
 use std::borrow::Cow;
 
+pub(crate) const STATIC_PREFIX: &str = "__nv_static_";
+
 /// The C++ spelling of a symbol's name. Any other name comes back unchanged.
 ///
-/// It also drops the prefix that makes a `static` unique to its file under `nvcc -rdc`.
+/// It also drops the prefixes with which nvcc makes a `static` unique to its file.
 ///
 /// ```
 /// use cbank_binary::demangle;
@@ -22,11 +24,21 @@ pub fn demangle(name: &str) -> Cow<'_, str> {
     cpp_demangle::Symbol::new(name)
         .ok()
         .and_then(|symbol| symbol.demangle(&Default::default()).ok())
-        .map_or(Cow::Borrowed(name), Cow::Owned)
+        .map_or(Cow::Borrowed(name), |name| {
+            without_file_namespace(name).into()
+        })
+}
+
+/// nvcc puts a `static` that is inside a namespace into one more, which it names after the file.
+fn without_file_namespace(name: String) -> String {
+    match name.split_once("::") {
+        Some((outer, inner)) if outer.starts_with("_INTERNAL_") => inner.to_owned(),
+        _ => name,
+    }
 }
 
 /// Takes `NAME` out of `__nv_static_<length>_<file id of that length>_NAME`.
 fn without_static_prefix(name: &str) -> Option<&str> {
-    let (length, rest) = name.strip_prefix("__nv_static_")?.split_once('_')?;
+    let (length, rest) = name.strip_prefix(STATIC_PREFIX)?.split_once('_')?;
     rest.get(length.parse().ok()?..)?.strip_prefix('_')
 }

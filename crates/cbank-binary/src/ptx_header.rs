@@ -4,7 +4,7 @@ use crate::{Arch, Error};
 
 /// The architecture in `.target`, or `None` when the bytes do not start as PTX does.
 pub(crate) fn target(bytes: &[u8]) -> Result<Option<Arch>, Error> {
-    let mut rest = bytes;
+    let mut rest = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     let mut words = std::iter::from_fn(|| next_word(&mut rest));
     if words.next() != Some(b".version") {
         return Ok(None);

@@ -27,7 +27,9 @@ pub(super) struct Symbol<'a> {
     /// Zero for a symbol that another object defines.
     pub section: usize,
     pub value: u64,
+    pub size: u64,
     pub kind: u8,
+    pub binding: u8,
     /// The `st_other` byte, where CUDA marks kernels and memory spaces.
     pub flags: u8,
 }
@@ -57,20 +59,31 @@ impl<'a> Elf<'a> {
         }
         let sections = header.sections(LE, bytes).map_err(corrupt)?;
         let symbols = sections.symbols(LE, bytes, elf::SHT_SYMTAB);
+        let mut budget = Budget(bytes.len() * MOST_REUSE);
         Ok(Self {
             bytes,
             header,
-            symbols: read_symbols(&symbols.map_err(corrupt)?).map_err(corrupt)?,
-            sections: read_sections(&sections, bytes).map_err(corrupt)?,
+            symbols: read_symbols(&symbols.map_err(corrupt)?, &mut budget)?,
+            sections: read_sections(&sections, bytes, &mut budget)?,
         })
     }
 
+    /// ABI 8 moved the fields of `e_flags`, and stopped keeping the CUDA version in `e_version`.
+    fn has_old_abi(&self) -> bool {
+        self.header.e_ident().abi_version < 8
+    }
+
     pub fn arch(&self) -> u32 {
-        let flags = self.header.e_flags(LE);
-        match self.header.e_ident().abi_version {
-            ..=7 => flags & 0xff,
-            8.. => (flags >> 8) & 0xff,
-        }
+        let shift = if self.has_old_abi() { 0 } else { 8 };
+        (self.header.e_flags(LE) >> shift) & 0xff
+    }
+
+    pub fn has_arch_specific_flag(&self) -> bool {
+        self.has_old_abi() && self.header.e_flags(LE) & 0x800 != 0
+    }
+
+    pub fn is_from_cuda_12_1_or_later(&self) -> bool {
+        !self.has_old_abi() || self.header.e_version(LE) >= 121
     }
 
     pub fn is_relocatable(&self) -> bool {
@@ -115,16 +128,34 @@ impl<'a> Elf<'a> {
 /// and reserved shared memory.
 const UNINITIALISED: [u32; 4] = [0x7000_0007, 0x7000_0009, 0x7000_000a, 0x7000_0015];
 
+/// How many times over the tables may refer to the file's bytes. sm_100 and later have two views
+/// of some sections, and names share their endings.
+const MOST_REUSE: usize = 4;
+
+/// The bytes that tables may still refer to. Without it, thousands of entries that all point at one
+/// large range would make a small file take any amount of time and memory.
+struct Budget(usize);
+
+impl Budget {
+    fn spend<'a>(&mut self, bytes: object::Result<&'a [u8]>) -> Result<&'a [u8], Error> {
+        let bytes = bytes.map_err(corrupt)?;
+        let left = self.0.checked_sub(bytes.len());
+        self.0 = left.ok_or_else(|| corrupt("its sections or names overlap"))?;
+        Ok(bytes)
+    }
+}
+
 fn read_sections<'a>(
     table: &SectionTable<'a, FileHeader64<LE>>,
     bytes: &'a [u8],
-) -> object::Result<Vec<Section<'a>>> {
+    budget: &mut Budget,
+) -> Result<Vec<Section<'a>>, Error> {
     let read = |header: &'a SectionHeader64<LE>| {
         let is_stored = !UNINITIALISED.contains(&header.sh_type(LE));
         Ok(Section {
-            name: String::from_utf8_lossy(table.section_name(LE, header)?),
+            name: String::from_utf8_lossy(budget.spend(table.section_name(LE, header))?),
             data: if is_stored {
-                header.data(LE, bytes)?
+                budget.spend(header.data(LE, bytes))?
             } else {
                 &[]
             },
@@ -136,14 +167,19 @@ fn read_sections<'a>(
     table.iter().map(read).collect()
 }
 
-fn read_symbols<'a>(table: &SymbolTable<'a, FileHeader64<LE>>) -> object::Result<Vec<Symbol<'a>>> {
+fn read_symbols<'a>(
+    table: &SymbolTable<'a, FileHeader64<LE>>,
+    budget: &mut Budget,
+) -> Result<Vec<Symbol<'a>>, Error> {
     let symbols = table.enumerate().map(|(index, symbol)| {
-        let section = table.symbol_section(LE, symbol, index)?;
+        let section = table.symbol_section(LE, symbol, index).map_err(corrupt)?;
         Ok(Symbol {
-            name: String::from_utf8_lossy(table.symbol_name(LE, symbol)?),
+            name: String::from_utf8_lossy(budget.spend(table.symbol_name(LE, symbol))?),
             section: section.map_or(0, |section| section.0),
             value: symbol.st_value(LE),
+            size: symbol.st_size(LE),
             kind: symbol.st_type(),
+            binding: symbol.st_bind(),
             flags: symbol.st_other(),
         })
     });

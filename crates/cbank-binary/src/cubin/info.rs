@@ -4,6 +4,14 @@ use super::elf::corrupt;
 use crate::Error;
 use crate::bytes::{u16_at, u32_at};
 
+/// `{u32 section symbol, u16 base, u16 bytes}`
+pub(super) const PARAM_BANK: u8 = 0x0a;
+/// `{u32, u16 ordinal, u16 offset, u32 whose top 14 bits are the size}`
+pub(super) const PARAM: u8 = 0x17;
+/// `{u32, u16 ordinal, u16 offset, u16 size, u16}`
+pub(super) const LARGE_PARAM: u8 = 0x45;
+/// In `.nv.compat`, which has the same format: not zero for a target such as sm_90a.
+pub(super) const ARCH_SPECIFIC: u8 = 0x09;
 /// `{u32 function symbol, u32 bytes}`
 pub(super) const FRAME_SIZE: u8 = 0x11;
 /// `{u32 function symbol, u32 registers}`
@@ -18,6 +26,10 @@ pub(super) struct Record<'a> {
 }
 
 impl Record<'_> {
+    pub fn u16_at(&self, offset: usize) -> Result<u16, Error> {
+        u16_at(self.payload, offset).ok_or_else(|| self.too_short())
+    }
+
     pub fn u32_at(&self, offset: usize) -> Result<u32, Error> {
         u32_at(self.payload, offset).ok_or_else(|| self.too_short())
     }

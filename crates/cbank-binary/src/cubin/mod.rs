@@ -1,11 +1,16 @@
 //! One architecture's machine code: an ELF file with CUDA's own sections.
 
+mod banks;
+mod contents;
 mod elf;
 mod functions;
 mod info;
 mod lines;
+mod reads;
 
-use crate::{Arch, Error};
+use crate::{Arch, Error, Layout};
+pub(crate) use banks::{LITERAL_BANK, PARAM_BANK, USER_BANK};
+pub(crate) use contents::Contents;
 use elf::Elf;
 pub use functions::Function;
 
@@ -50,11 +55,17 @@ impl<'a> Cubin<'a> {
         self.elf.arch()
     }
 
-    pub(crate) fn target(&self) -> Arch {
-        Arch {
-            number: self.arch(),
-            suffix: None,
+    pub(crate) fn target(&self) -> Result<Arch, Error> {
+        let mut is_specific = self.elf.has_arch_specific_flag();
+        if let Some(section) = self.elf.find_section(".nv.compat") {
+            for record in info::records(self.elf.sections[section].data)? {
+                is_specific |= record.attribute == info::ARCH_SPECIFIC && record.u16_at(0)? != 0;
+            }
         }
+        Ok(Arch {
+            number: self.arch(),
+            suffix: is_specific.then_some('a'),
+        })
     }
 
     /// Whether it still has to be linked, as the output of `ptxas -c` and `nvcc -rdc` does.
@@ -67,9 +78,9 @@ impl<'a> Cubin<'a> {
         &self.functions
     }
 
-    /// Whether the symbol table has this name, defined here or not.
-    pub fn has_symbol(&self, name: &str) -> bool {
-        self.elf.symbols.iter().any(|symbol| symbol.name == name)
+    /// What it keeps in each constant bank.
+    pub fn layout(&self) -> Result<Layout, Error> {
+        banks::read(self)
     }
 
     /// Every instruction, function by function in address order. Empty before sm_70.

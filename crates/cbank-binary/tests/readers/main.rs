@@ -1,0 +1,8 @@
+//! The readers, on files that the pinned compiler makes of our own programs.
+
+mod cubin;
+mod damage;
+mod files;
+mod folder;
+mod layout;
+mod listing;
