@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::{Arch, Error};
+use crate::{Arch, Error, limits};
 
 /// The form that a module's code is in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -77,6 +77,7 @@ impl<'a> Entry<'a> {
 
     /// The text of a PTX entry, without the NULs that pad it.
     pub fn text(&self) -> Result<String, Error> {
+        limits::check("a PTX module", self.size, limits::PTX_BYTES)?;
         let bytes = self.bytes()?;
         Ok(String::from_utf8_lossy(&bytes)
             .trim_end_matches('\0')

@@ -4,8 +4,10 @@ use crate::Error;
 
 /// The largest file.
 pub const FILE_BYTES: u64 = 16 << 30;
-/// The largest cubin or PTX module, after decompression.
+/// The largest module, after decompression.
 pub const MODULE_BYTES: u64 = 1 << 30;
+/// The largest PTX text.
+pub const PTX_BYTES: u64 = cbank_ptx::MAX_INPUT_BYTES as u64;
 /// The most that a file's modules may total after decompression.
 pub const TOTAL_MODULE_BYTES: u64 = 64 << 30;
 
