@@ -1,6 +1,8 @@
 //! The `cbank` command line: one module for each verb. This is the only crate that prints.
 
 mod files;
+mod inputs;
+mod inspect;
 mod nvcc;
 mod optimize;
 mod report;
@@ -31,6 +33,7 @@ struct Cli {
 enum Verb {
     Nvcc(nvcc::Arguments),
     Optimize(optimize::Arguments),
+    Inspect(inspect::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -49,5 +52,6 @@ fn run(arguments: &[OsString]) -> anyhow::Result<ExitCode> {
     match Cli::parse_from(own).verb {
         Verb::Nvcc(arguments) => nvcc::run(arguments, compiler),
         Verb::Optimize(arguments) => optimize::run(arguments),
+        Verb::Inspect(arguments) => inspect::run(&arguments),
     }
 }

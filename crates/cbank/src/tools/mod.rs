@@ -1,5 +1,6 @@
 //! Every program that cbank starts.
 
+mod capture;
 mod dry_run;
 
 use std::ffi::OsString;
@@ -9,6 +10,7 @@ use std::process::{Command, ExitCode, ExitStatus, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
+pub use capture::{capture, disassemble};
 pub use dry_run::{Steps, Unit, flag_value};
 
 /// Finds one of the CUDA toolkit's programs on `PATH`, or else where a toolkit is usually named.

@@ -1,0 +1,206 @@
+//! From the paths on the command line to the device code in them.
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use cbank_binary::Binary;
+use memmap2::Mmap;
+
+use crate::terminal;
+use crate::tools::{self, Nvcc};
+
+/// The arguments of a verb that reads device code.
+#[derive(clap::Args)]
+pub struct Inputs {
+    /// Executables, .so, .a, .o, .fatbin, .cubin, .ptx and .cu files, or folders of them
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+
+    /// Flags for nvcc, which compiles the .cu files
+    #[arg(last = true, value_name = "NVCC_FLAGS")]
+    nvcc_flags: Vec<OsString>,
+}
+
+/// What a verb made of each file that could be read.
+pub struct Outcome<T> {
+    pub files: Vec<T>,
+    /// Whether some file could not be read. Its error has been printed.
+    pub failed: bool,
+}
+
+impl Inputs {
+    /// Gives each file's name and device code to `read`, one file at a time. A file that fails is
+    /// reported, and does not stop the others. nvcc gets `own_flags` before the user's.
+    pub fn read_each<T>(
+        &self,
+        own_flags: &[&str],
+        read: impl FnMut(&Path, &Binary) -> Result<T>,
+    ) -> Outcome<T> {
+        let mut walk = Walk {
+            read,
+            nvcc_flags: (own_flags.iter().map(OsString::from))
+                .chain(self.nvcc_flags.clone())
+                .collect(),
+            seen: HashSet::new(),
+            skipped: Vec::new(),
+            outcome: Outcome {
+                files: Vec::new(),
+                failed: false,
+            },
+        };
+        for path in &self.paths {
+            walk.visit(path, Origin::Argument);
+        }
+        if let Some(first) = walk.skipped.first() {
+            let count = terminal::count(walk.skipped.len(), "file");
+            terminal::say(format_args!(
+                "skipped {count} with no CUDA device code, such as {}",
+                first.display()
+            ));
+        }
+        if walk.outcome.files.is_empty() && !walk.outcome.failed {
+            for path in &self.paths {
+                walk.fail(path, anyhow!("no file with CUDA device code"));
+            }
+        }
+        walk.outcome
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    Argument,
+    Folder,
+    ThinArchive,
+}
+
+struct Walk<T, F> {
+    read: F,
+    nvcc_flags: Vec<OsString>,
+    /// A library and the links to it are one file, and a link can lead back to its own folder.
+    seen: HashSet<PathBuf>,
+    skipped: Vec<PathBuf>,
+    outcome: Outcome<T>,
+}
+
+impl<T, F: FnMut(&Path, &Binary) -> Result<T>> Walk<T, F> {
+    fn visit(&mut self, path: &Path, origin: Origin) {
+        let Err(error) = self.try_visit(path, origin) else {
+            return;
+        };
+        // Build folders are full of other files. One that is named like device code is broken, though.
+        let is_other = matches!(error.downcast_ref(), Some(cbank_binary::Error::NotCuda(_)));
+        if is_other
+            && origin != Origin::Argument
+            && !has_extension(path, &["cubin", "fatbin", "ptx"])
+        {
+            self.skipped.push(path.to_owned());
+        } else {
+            self.fail(path, error);
+        }
+    }
+
+    fn fail(&mut self, path: &Path, error: anyhow::Error) {
+        self.outcome.failed = true;
+        terminal::error(&error.context(path.display().to_string()));
+    }
+
+    fn try_visit(&mut self, path: &Path, origin: Origin) -> Result<()> {
+        let kind = fs::metadata(path)?.file_type();
+        let is_inner_link = origin == Origin::Folder && path.is_symlink();
+        if (kind.is_dir() && is_inner_link) || !self.seen.insert(path.canonicalize()?) {
+            return Ok(());
+        }
+        if kind.is_dir() && origin != Origin::ThinArchive {
+            self.visit_all(&sorted_entries(path)?, Origin::Folder);
+            return Ok(());
+        }
+        if !kind.is_file() {
+            bail!(cbank_binary::Error::NotCuda("it is not a regular file"));
+        }
+
+        let bytes = map(path)?;
+        match Binary::parse(&bytes) {
+            // Source text is the one kind of input that its content cannot tell.
+            Err(cbank_binary::Error::NotCuda(_)) if has_extension(path, &["cu"]) => {
+                let folder = tempfile::tempdir()?;
+                for output in compile(path, &self.nvcc_flags, folder.path())? {
+                    self.accept(path, &Binary::parse(&map(&output)?)?)?;
+                }
+                Ok(())
+            }
+            binary => self.accept(path, &binary?),
+        }
+    }
+
+    fn accept(&mut self, path: &Path, binary: &Binary) -> Result<()> {
+        if !binary.units.is_empty() {
+            self.outcome.files.push((self.read)(path, binary)?);
+        }
+        let members = binary
+            .thin_members
+            .iter()
+            .map(|member| path.with_file_name(member));
+        self.visit_all(&members.collect::<Vec<_>>(), Origin::ThinArchive);
+        Ok(())
+    }
+
+    fn visit_all(&mut self, paths: &[PathBuf], origin: Origin) {
+        paths.iter().for_each(|path| self.visit(path, origin));
+    }
+}
+
+fn sorted_entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(folder)?.map(|entry| Ok(entry?.path()));
+    let mut entries = entries.collect::<io::Result<Vec<_>>>()?;
+    entries.sort();
+    Ok(entries)
+}
+
+/// Compiles a source into `folder`, and returns the files that hold its device code.
+fn compile(source: &Path, flags: &[OsString], folder: &Path) -> Result<Vec<PathBuf>> {
+    ensure!(
+        !source.to_string_lossy().contains(['$', '`', '"', '\\']),
+        "nvcc passes paths through a shell, so this one cannot hold $, `, \" or \\"
+    );
+    let fatbin = folder.join("device.fatbin");
+    let mut nvcc = Nvcc::find()?.command();
+    nvcc.args(["--fatbin", "--keep", "--keep-dir"]).arg(folder);
+    let output = tools::capture(nvcc.args(flags).arg(source).arg("-o").arg(&fatbin))?;
+    if output.status.success() {
+        return Ok(vec![fatbin]);
+    }
+
+    let log = String::from_utf8_lossy(&output.stderr);
+    for line in log.lines() {
+        terminal::print_aside(&format!("{}\n", terminal::plain(line)));
+    }
+    // A full bank is something to report on, and the PTX that ptxas refused tells all about it.
+    ensure!(
+        log.contains("too much global constant data"),
+        "nvcc could not compile it"
+    );
+    terminal::say(format_args!(
+        "ptxas refused {}, so its PTX is read instead",
+        source.display()
+    ));
+    let mut kept = sorted_entries(folder)?;
+    kept.retain(|path| has_extension(path, &["ptx"]));
+    Ok(kept)
+}
+
+fn map(path: &Path) -> Result<Mmap> {
+    let file = File::open(path)?;
+    // SAFETY: the mapping is read-only and cbank never writes to its inputs. Like a linker, it
+    // relies on no other process rewriting the file while it is being read.
+    unsafe { Mmap::map(&file) }.context("cannot map it into memory")
+}
+
+fn has_extension(path: &Path, extensions: &[&str]) -> bool {
+    path.extension()
+        .is_some_and(|own| extensions.iter().any(|&extension| own == extension))
+}
