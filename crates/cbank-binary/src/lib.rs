@@ -42,8 +42,8 @@ pub use entry::{Entry, EntryKind};
 pub use error::Error;
 pub use file::Binary;
 pub use layout::{
-    BANK_BYTES, Copies, Kernel, Layout, LinkTotal, Param, Symbol, SymbolId, Tracing, copies,
-    link_totals,
+    BANK_BYTES, Copies, Kernel, Layout, LinkTotal, Param, REWRITE_MARKER, Symbol, SymbolId,
+    Tracing, copies, link_totals,
 };
 pub use listing::{Access, ListingLine, explain_listing};
 pub use names::demangle;

@@ -9,15 +9,22 @@ use crate::legality::{Legality, Room, TableCopy};
 use crate::program::{FunctionId, Site, Table};
 use crate::reason::{Obstacle, Why};
 use crate::survey::{Kernel, Read};
-use crate::{Place, Placement};
+use crate::{Place, Placement, Sweep};
 
 /// What is known of the uniform sweeps.
 #[derive(Default)]
 pub(crate) struct Sweeps {
-    /// The loads on the cliff, with the bytes that their loop sweeps.
-    pub confirmed: FxHashMap<Site, u64>,
-    pub unchecked: rustc_hash::FxHashSet<Site>,
+    pub loads: FxHashMap<Site, Sweep>,
+    /// What one read costs on the cliff.
     pub cycles: f64,
+}
+
+impl Sweeps {
+    /// The bytes that a load's loop sweeps, if it is on the cliff.
+    fn on_cliff(&self, site: Site) -> Option<u64> {
+        let sweep = self.loads.get(&site).filter(|sweep| sweep.is_confirmed)?;
+        Some(sweep.bytes)
+    }
 }
 
 /// How far a function has fallen back from its best placements, and why.
@@ -104,7 +111,7 @@ impl Chooser<'_, '_> {
 
     /// The SM cycles that one warp spends on all the runs of a read.
     pub fn cycles(&self, read: &Read, placement: Placement) -> f64 {
-        match placement == Placement::Constant && self.sweeps.confirmed.contains_key(&read.site()) {
+        match placement == Placement::Constant && self.sweeps.on_cliff(read.site()).is_some() {
             true => read.runs.estimate * self.sweeps.cycles,
             false => read.cycles(self.profile, placement),
         }
@@ -134,12 +141,12 @@ impl Chooser<'_, '_> {
         let pays = total(Placement::Constant)
             > self.profile.caution.move_margin * total(Placement::Global);
         let each = |placement| self.profile.read_cycles(placement, read.access);
-        let why = match (place, self.sweeps.confirmed.get(&read.site())) {
+        let why = match (place, self.sweeps.on_cliff(read.site())) {
             _ if !read.indexed => return (Placement::Constant, Why::Fixed),
             (Place::Forced(Placement::Constant), _) => return (Placement::Constant, Why::Forced),
             (Place::Forced(Placement::Global), _) => Why::Forced,
             _ if !pays => return (Placement::Constant, self.why_stay(read)),
-            (_, Some(&bytes)) => Why::Sweep { bytes },
+            (_, Some(bytes)) => Why::Sweep { bytes },
             _ if read.addresses.likely == 1 => Why::BlockMayBeNarrow,
             _ => Why::Serialized {
                 before: each(Placement::Constant),
@@ -157,7 +164,7 @@ impl Chooser<'_, '_> {
 
     fn why_stay(&self, read: &Read) -> Why {
         match (read.addresses.likely, read.addresses.worst) {
-            _ if self.sweeps.unchecked.contains(&read.site()) => Why::SweepUnchecked,
+            _ if self.sweeps.loads.contains_key(&read.site()) => Why::SweepUnchecked,
             (1, 1) => Why::Uniform,
             (1, _) => Why::UniformInLikelyBlock,
             _ => Why::SmallGain,

@@ -59,5 +59,5 @@ pub use error::{Error, ErrorKind};
 pub use lanes::Runs;
 pub use optimize::{Optimized, optimize, optimize_with};
 pub use options::{Block, Options, Place};
-pub use plan::{Addresses, Culprit, Note, Plan, PlannedRead, Spilled};
+pub use plan::{Addresses, Culprit, Note, Plan, PlannedRead, Spilled, Sweep};
 pub use reason::Reason;

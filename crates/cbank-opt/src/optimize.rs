@@ -14,7 +14,9 @@ use crate::rewrite::{self, Caps};
 use crate::settle::{Baseline, mend_with_caps, settle};
 use crate::survey::{Kernel, survey};
 use crate::verify::{self, Allowance, Verifier};
-use crate::{Assembler, Error, ErrorKind, Note, Options, Place, Placement, Plan, Spilled, sweep};
+use crate::{
+    Assembler, Error, ErrorKind, Note, Options, Place, Placement, Plan, Spilled, Sweep, sweep,
+};
 
 /// An optimized module.
 #[derive(Debug, Clone)]
@@ -101,11 +103,10 @@ fn spill_tables(
             .iter()
             .filter(|read| loads.binary_search(&read.site()).is_ok())
         {
-            let cycles = read.cycles(profile, Placement::Constant);
             plan.reads.push(read.describe(
                 &program,
                 kernel,
-                cycles,
+                profile,
                 (Placement::Global, Why::Spilled),
             ));
         }
@@ -188,8 +189,12 @@ fn move_reads(
 
     for kernel in &kernels {
         plan.reads.extend(kernel.reads.iter().map(|read| {
-            let cycles = chooser.cycles(read, Placement::Constant);
-            read.describe(&program, kernel, cycles, choices.loads[&read.site()])
+            let outcome = choices.loads[&read.site()];
+            let mut planned = read.describe(&program, kernel, profile, outcome);
+            planned.cycles = chooser.cycles(read, Placement::Constant);
+            planned.cycles_after = chooser.cycles(read, planned.placement);
+            planned.sweep = chooser.sweeps.loads.get(&read.site()).copied();
+            planned
         }));
         if options.place == Place::Safe {
             plan.notes
@@ -217,19 +222,26 @@ fn find_sweeps(
         return Ok(sweeps);
     };
     sweeps.cycles = cliff.cycles;
-    for sweep in sweep::suspects(program, kernels, cliff, profile.caution.assumed_rounds) {
-        if let Some(baseline) = baseline
+    for suspect in sweep::suspects(program, kernels, cliff, profile.caution.assumed_rounds) {
+        let checker = baseline
             .as_mut()
-            .filter(|_| !program.module.has_line_markers)
-        {
-            if sweep.is_confirmed(program, baseline.machines()?) {
-                sweeps
-                    .confirmed
-                    .extend(sweep.sites.iter().map(|&site| (site, sweep.bytes)));
-            }
-        } else if profile.cliff.is_some() {
-            sweeps.unchecked.extend(sweep.sites);
-        }
+            .filter(|_| !program.module.has_line_markers);
+        let is_confirmed = checker.is_some();
+        let is_reported = match checker {
+            Some(baseline) => suspect.is_confirmed(program, baseline.machines()?),
+            None => profile.cliff.is_some(),
+        };
+        let bytes = suspect.bytes;
+        let sites = suspect.sites.into_iter().filter(|_| is_reported);
+        sweeps.loads.extend(sites.map(|site| {
+            (
+                site,
+                Sweep {
+                    bytes,
+                    is_confirmed,
+                },
+            )
+        }));
     }
     Ok(sweeps)
 }

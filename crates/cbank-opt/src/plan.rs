@@ -40,6 +40,10 @@ pub struct PlannedRead {
     pub runs: Runs,
     /// The estimated SM cycles that one warp spent on all those runs before the rewrite.
     pub cycles: f64,
+    /// The same estimate for its placement now, without the cost of staging.
+    pub cycles_after: f64,
+    /// The sweep that the read is a part of, if that is on the cliff or could not be checked.
+    pub sweep: Option<Sweep>,
     /// Where the load reads from now.
     pub placement: Placement,
     /// Why.
@@ -54,6 +58,16 @@ pub struct Addresses {
     pub likely: u32,
     /// In a block of any shape.
     pub worst: u32,
+}
+
+/// A loop that walks much constant data, one address a warp, with little work between reads.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Sweep {
+    /// The bytes that it can walk.
+    pub bytes: u64,
+    /// Whether ptxas's code shows that it is on the cliff. Without ptxas it is only suspected.
+    pub is_confirmed: bool,
 }
 
 /// The instruction where an index starts to differ from lane to lane.

@@ -3,12 +3,13 @@
 //! A kernel that needs too many registers first gets a cap. If a promise is still broken, the functions
 //! in it give up staging, and then their moves. Each round takes at least one such step, so it ends.
 
+use cbank_binary::REWRITE_MARKER;
 use cbank_ptx::Spliced;
 
 use crate::choose::{Choices, Chooser, Retreat, Retreats};
 use crate::program::{FunctionId, Program};
 use crate::reason::Why;
-use crate::rewrite::{self, Caps, MARKER};
+use crate::rewrite::{self, Caps};
 use crate::verify::{self, Allowance, Machine, Verifier, Violation};
 use crate::{Assembler, Error, ErrorKind, Place, Placement};
 
@@ -48,7 +49,7 @@ pub(crate) fn settle(
     let verifier = Verifier::new(program);
     let mut retreats = Retreats::default();
     let mut caps = Caps::new();
-    if program.module.lookup(MARKER).is_some() {
+    if program.module.lookup(REWRITE_MARKER).is_some() {
         let finished = |(id, _)| (id, Retreat::NoMoves(Why::AlreadyRewritten));
         retreats.extend(program.bodies().map(finished));
     }

@@ -219,7 +219,7 @@ impl Read {
         &self,
         program: &Program,
         kernel: &Kernel,
-        cycles: f64,
+        profile: &Profile,
         outcome: (Placement, Why),
     ) -> PlannedRead {
         let names = self
@@ -243,7 +243,9 @@ impl Read {
                 cause: cause(instruction),
             }),
             runs: self.runs,
-            cycles,
+            cycles: self.cycles(profile, Placement::Constant),
+            cycles_after: self.cycles(profile, outcome.0),
+            sweep: None,
             placement: outcome.0,
             reason: Reason(outcome.1),
         }

@@ -13,7 +13,7 @@ use crate::survey::{Kernel, Read};
 use crate::verify::Machine;
 
 /// The uniform indexed reads of one innermost loop.
-pub(crate) struct Sweep {
+pub(crate) struct Suspect {
     pub sites: Vec<Site>,
     pub bytes: u64,
 }
@@ -24,7 +24,7 @@ pub(crate) fn suspects(
     kernels: &[Kernel],
     cliff: Cliff,
     assumed_rounds: f64,
-) -> Vec<Sweep> {
+) -> Vec<Suspect> {
     let mut found = Vec::new();
     for kernel in kernels {
         let mut loops: BTreeMap<_, Vec<&Read>> = BTreeMap::new();
@@ -50,7 +50,7 @@ pub(crate) fn suspects(
             let is_dense = instructions as f64 <= cliff.instructions_per_read * reads.len() as f64;
             if bytes >= cliff.bytes && is_dense {
                 let sites = reads.iter().map(|read| read.site()).collect();
-                found.push(Sweep { sites, bytes });
+                found.push(Suspect { sites, bytes });
             }
         }
     }
@@ -75,7 +75,7 @@ fn swept_bytes(reads: &[&Read], assumed_rounds: f64) -> u64 {
     tables.values().map(swept).sum()
 }
 
-impl Sweep {
+impl Suspect {
     /// One PTX feeds every architecture, so a move has to pay on all of them.
     pub fn is_confirmed(&self, program: &Program, machines: &[Machine]) -> bool {
         machines.iter().all(|machine| {

@@ -13,7 +13,7 @@ pub use program::{Copies, LinkTotal, SymbolId, copies, link_totals};
 pub const BANK_BYTES: u64 = 65_536;
 
 /// The global variable that cbank adds to a module that it rewrote.
-pub(crate) const REWRITE_MARKER: &str = "__cbank_rewritten";
+pub const REWRITE_MARKER: &str = "__cbank_rewritten";
 
 /// One module's constant banks.
 ///

@@ -10,15 +10,13 @@ pub(crate) mod spill;
 
 use std::collections::BTreeMap;
 
+use cbank_binary::REWRITE_MARKER;
 use cbank_ptx::{Edits, Instruction, Module, Spliced};
 
 use crate::Placement;
 use crate::choose::Choices;
 use crate::load::Load;
 use crate::program::{Body, FunctionId, Program};
-
-/// The variable that marks a module as rewritten. Unlike a comment, it survives into the cubin.
-pub(crate) const MARKER: &str = "__cbank_rewritten";
 
 /// The register limit to put on each kernel.
 pub(crate) type Caps = BTreeMap<FunctionId, u32>;
@@ -27,10 +25,10 @@ pub(crate) type Caps = BTreeMap<FunctionId, u32>;
 pub(crate) fn apply(program: &Program, choices: &Choices, caps: &Caps) -> Spliced {
     let mut edits = Edits::default();
     let module = program.module;
-    if module.lookup(MARKER).is_none() {
+    if module.lookup(REWRITE_MARKER).is_none() {
         edits.insert(
             module.header_end,
-            format!("\n.global .align 1 .b8 {MARKER}[1];"),
+            format!("\n.global .align 1 .b8 {REWRITE_MARKER}[1];"),
         );
     }
     for (function, body) in program.bodies().filter(|&(id, _)| choices.moves_in(id)) {
