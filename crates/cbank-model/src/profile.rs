@@ -86,8 +86,8 @@ impl Profile {
         constant_cache_bytes: 2048,
         constant_line_bytes: 64,
         cliff: Some(Cliff {
-            bytes: 1024,
-            instructions_per_read: 12.0,
+            bytes: 640,
+            instructions_per_read: 11.0,
             cycles: 8.0,
         }),
         global_uniform_cycles: 1.05,

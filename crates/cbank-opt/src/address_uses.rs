@@ -60,7 +60,7 @@ impl AddressUses {
         uses
     }
 
-    /// The roots that must be addressed generically if these are.
+    /// The roots whose addresses change if these tables leave the bank.
     pub fn addressed_with(&self, roots: impl Iterator<Item = Root>) -> BTreeSet<Root> {
         let mut pending: Vec<Root> = roots.collect();
         if pending
@@ -69,6 +69,11 @@ impl AddressUses {
         {
             pending.push(Root::Converted);
         }
+        self.with_partners(pending)
+    }
+
+    /// These roots, and all that can meet them.
+    pub fn with_partners(&self, mut pending: Vec<Root>) -> BTreeSet<Root> {
         let mut found = BTreeSet::new();
         while let Some(root) = pending.pop() {
             if found.insert(root) {
@@ -115,11 +120,15 @@ impl AddressUses {
         let mut is_exact = true;
         for register in instruction.sources().iter().flat_map(Operand::registers) {
             let origin = origins.before(site.1, register);
-            is_exact &= !matches!(origin, Origin::Mixed(_));
+            let is_arithmetic = !matches!(opcode.name(), "ld" | "cvta");
+            is_exact &= match origin {
+                Origin::Negated(_) => is_arithmetic,
+                _ => !matches!(origin, Origin::Mixed(_)),
+            };
             roots.extend(origin.roots());
         }
         let in_bank_space = opcode.space() == Some(Space::Const);
-        if converts_to_bank(instruction) && in_bank_space {
+        if converts_to_bank(instruction) {
             self.pin(&roots, instruction.line);
             roots = vec![Root::Converted];
         }
@@ -145,8 +154,8 @@ impl AddressUses {
                 !names_table && compares_like_with_like(origins, site, instruction),
                 false,
             ),
-            ("mov" | "add" | "sub" | "mad" | "selp", [written, ..]) => {
-                let is_followed = matches!(result, Some(Origin::Pointer(_) | Origin::Number));
+            ("mov" | "add" | "sub" | "neg" | "not" | "mad" | "selp", [written, ..]) => {
+                let is_followed = result.is_some_and(|it| !matches!(it, Origin::Mixed(_)));
                 (!names_table && is_followed && is_wide(written), false)
             }
             _ => (false, false),

@@ -37,6 +37,7 @@ mod address_uses;
 mod assembler;
 mod choose;
 mod error;
+mod evict;
 mod lanes;
 mod legality;
 mod load;

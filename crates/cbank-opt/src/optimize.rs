@@ -3,20 +3,15 @@
 use cbank_model::Profile;
 use cbank_ptx::Module;
 
-use crate::address_uses::AddressUses;
 use crate::choose::{Choices, Chooser, Sweeps};
+use crate::evict::spill_tables;
 use crate::legality::Legality;
-use crate::overflow::{self, Spill};
 use crate::plan::Remark;
 use crate::program::Program;
-use crate::reason::Why;
 use crate::rewrite::{self, Caps};
-use crate::settle::{Baseline, mend_with_caps, settle};
+use crate::settle::{Baseline, settle};
 use crate::survey::{Kernel, survey};
-use crate::verify::{self, Allowance, Verifier};
-use crate::{
-    Assembler, Error, ErrorKind, Note, Options, Place, Placement, Plan, Spilled, Sweep, sweep,
-};
+use crate::{Assembler, Error, Note, Options, Place, Placement, Plan, Sweep, overflow, sweep};
 
 /// An optimized module.
 #[derive(Debug, Clone)]
@@ -74,91 +69,6 @@ fn run(
     }
     let ptx = moved.unwrap_or_else(|| ptx.to_owned());
     Ok(Optimized { ptx, plan })
-}
-
-/// Returns a text with the same lines as the input.
-fn spill_tables(
-    module: &Module,
-    options: &Options,
-    profile: &Profile,
-    assembler: Option<&dyn Assembler>,
-    plan: &mut Plan,
-) -> Result<String, Error> {
-    let program = Program::whole(module)?;
-    let kernels = survey(&program, options.block, profile);
-    let uses = AddressUses::find(&program);
-    let spill = overflow::choose_spill(&program, &uses, &kernels, options, profile)?;
-    let caps = match assembler {
-        // A module that overflows has no build of its own to compare with.
-        Some(assembler) if !overflow::overflows(module) => {
-            cap_spill(&program, &uses, &spill, assembler, plan)?
-        }
-        _ => Caps::new(),
-    };
-    let (text, mut loads) = rewrite::spill::apply(&program, &uses, &spill, &caps);
-    loads.sort_unstable();
-    for kernel in &kernels {
-        for read in kernel
-            .reads
-            .iter()
-            .filter(|read| loads.binary_search(&read.site()).is_ok())
-        {
-            plan.reads.push(read.describe(
-                &program,
-                kernel,
-                profile,
-                (Placement::Global, Why::Spilled),
-            ));
-        }
-    }
-    let tables = spill
-        .moved
-        .iter()
-        .filter_map(|root| Some(program.declaration(root.table()?)));
-    plan.spilled.extend(tables.map(|table| Spilled {
-        table: table.name.to_owned(),
-        bytes: table.size,
-    }));
-    Ok(text)
-}
-
-/// Every unit has to make a spill that was asked for, so what a cap cannot mend is only reported.
-fn cap_spill(
-    program: &Program,
-    uses: &AddressUses,
-    spill: &Spill,
-    assembler: &dyn Assembler,
-    plan: &mut Plan,
-) -> Result<Caps, Error> {
-    let before = verify::assemble(
-        assembler,
-        program.module.source,
-        Some,
-        ErrorKind::InputRejected,
-    )?;
-    let verifier = Verifier::new(program);
-    let mut caps = Caps::new();
-    loop {
-        let (text, _) = rewrite::spill::apply(program, uses, spill, &caps);
-        let after = verify::assemble(assembler, &text, Some, ErrorKind::RewriteRejected)?;
-        let (stages, spill_bytes) = (false, u64::MAX);
-        let violations = verifier.compare(&before, &after, |_| {
-            Some(Allowance {
-                stages,
-                spill_bytes,
-            })
-        });
-        let tried = caps.clone();
-        let left = mend_with_caps(violations, &mut caps);
-        if caps == tried {
-            plan.notes.extend(left.into_iter().map(|violation| {
-                let function = program.function(violation.function).name.to_owned();
-                let harm = violation.harm;
-                Note(Remark::SpillHarms { function, harm })
-            }));
-            return Ok(caps);
-        }
-    }
 }
 
 /// Returns the finished text, unless neither this nor a spill changed anything.

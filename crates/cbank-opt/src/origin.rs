@@ -34,6 +34,8 @@ pub(crate) enum Origin {
     Number,
     /// On every path, one of these roots plus a number.
     Pointer(Roots),
+    /// A number minus this root, as compilers form on the way to a loop's count.
+    Negated(Root),
     /// These roots went into it in some other way.
     Mixed(Roots),
 }
@@ -42,6 +44,7 @@ impl Origin {
     pub fn roots(&self) -> &[Root] {
         match self {
             Self::Number => &[],
+            Self::Negated(root) => std::slice::from_ref(root),
             Self::Pointer(roots) | Self::Mixed(roots) => roots,
         }
     }
@@ -59,7 +62,7 @@ impl Origin {
         roots.sort_unstable();
         roots.dedup();
         match (self, other) {
-            (Self::Number, Self::Number) => Self::Number,
+            (a, b) if a == b => a,
             (Self::Pointer(_), Self::Pointer(_)) => Self::Pointer(roots),
             _ => Self::Mixed(roots),
         }
@@ -109,8 +112,27 @@ impl<'p, 'a> Origins<'p, 'a> {
         self.known[&value].clone().unwrap_or(Origin::Number)
     }
 
+    /// The assignments on the paths from the roots to a pointer, apart from those already `seen`.
+    pub fn paths_to(
+        &mut self,
+        pointer: Value,
+        seen: &mut FxHashSet<Value>,
+    ) -> Vec<(InstructionId, Register)> {
+        let mut assignments = Vec::new();
+        let mut pending = vec![pointer];
+        while let Some(value) = pending.pop() {
+            if self.of(value) != Origin::Number && seen.insert(value) {
+                pending.extend(self.inputs(value));
+                if let Value::Assigned(id, register) = value {
+                    assignments.push((id, register));
+                }
+            }
+        }
+        assignments
+    }
+
     /// The values that an origin is made from.
-    pub fn inputs(&self, value: Value) -> SmallVec<[Value; 3]> {
+    fn inputs(&self, value: Value) -> SmallVec<[Value; 3]> {
         let flow = &self.body.flow;
         match value {
             Value::Initial(_) => smallvec![],
@@ -175,7 +197,7 @@ impl<'p, 'a> Origins<'p, 'a> {
     }
 
     fn result(&self, id: InstructionId) -> Option<Origin> {
-        use Origin::{Number, Pointer};
+        use Origin::{Negated, Number, Pointer};
         let instruction = &self.body.code.instructions[id];
         let opcode = instruction.opcode;
         if converts_to_bank(instruction) {
@@ -201,6 +223,23 @@ impl<'p, 'a> Origins<'p, 'a> {
             }
             ("selp", [a, b, Number]) if is_plain => a.clone().either(b.clone()),
             ("sub", [a, b]) if is_plain && a == b && a.sole_table().is_some() => Number,
+            ("sub", [Number, pointer]) | ("neg" | "not", [pointer])
+                if is_plain && pointer.sole_table().is_some() =>
+            {
+                Negated(pointer.roots()[0])
+            }
+            ("mov", [negated @ Negated(_)])
+            | ("add" | "sub", [negated @ Negated(_), Number])
+            | ("add", [Number, negated @ Negated(_)])
+                if is_plain =>
+            {
+                negated.clone()
+            }
+            ("add", [Negated(root), Pointer(roots)] | [Pointer(roots), Negated(root)])
+                if is_plain && roots[..] == [*root] =>
+            {
+                Number
+            }
             _ => sources.into_iter().fold(Number, Origin::either),
         })
     }
@@ -231,8 +270,7 @@ fn either(origins: impl IntoIterator<Item = Option<Origin>>) -> Option<Origin> {
 
 pub(crate) fn converts_to_bank(instruction: &Instruction) -> bool {
     let opcode = instruction.opcode;
-    let is_bank = || matches!(opcode.space(), Some(Space::Const | Space::Param));
-    opcode.name() == "cvta" && opcode.has("to") && is_bank()
+    opcode.name() == "cvta" && opcode.has("to") && opcode.space() == Some(Space::Const)
 }
 
 /// Whether the result is the same wherever the tables among its sources lie in their bank.

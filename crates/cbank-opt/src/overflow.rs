@@ -14,10 +14,12 @@ use crate::program::{Program, Table};
 use crate::survey::Kernel;
 use crate::{Error, ErrorKind, Options, Placement};
 
-/// The tables that move, and the roots that are addressed generically because of that.
+/// The tables that move, and how each root is addressed because of that.
 #[derive(Default)]
 pub(crate) struct Spill {
     pub moved: BTreeSet<Root>,
+    /// Moved tables that never meet one that stays. Their addresses can be global ones.
+    pub global: BTreeSet<Root>,
     pub generic: BTreeSet<Root>,
 }
 
@@ -122,8 +124,14 @@ pub(crate) fn choose_spill(
     if bank_bytes(module, &moved) > BANK_BYTES {
         moved.extend(needed.iter().map(|(root, _)| *root));
     }
-    let generic = uses.addressed_with(moved.iter().copied());
-    Ok(Spill { moved, generic })
+    let affected = uses.addressed_with(moved.iter().copied());
+    let generic = uses.with_partners(affected.difference(&moved).copied().collect());
+    let global = &moved - &generic;
+    Ok(Spill {
+        moved,
+        global,
+        generic,
+    })
 }
 
 /// What putting a table back can add in padding, among tables of the usual alignments.

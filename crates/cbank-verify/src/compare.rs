@@ -23,7 +23,7 @@ pub(crate) struct Reference<'a> {
 impl<'a> Reference<'a> {
     /// Runs it twice, so that a kernel that is not deterministic is not blamed on the optimizer.
     pub fn record(batch: &'a Batch, toolchain: &'a Toolchain, gpu: &'a Gpu) -> Result<Self> {
-        let cubin = toolchain.assemble(&batch.reference_ptx)?;
+        let cubin = toolchain.suited_to(batch).assemble(&batch.reference_ptx)?;
         let runs = gpu
             .run(&cubin, batch.kernels, None)?
             .into_iter()

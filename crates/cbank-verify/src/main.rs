@@ -68,6 +68,7 @@ impl Sample {
                 nvcc: self.nvcc,
                 arch,
                 relocatable,
+                fuses: true,
             },
             time_limit: self.time_limit.map(Duration::from_secs),
         });

@@ -17,6 +17,7 @@ pub(crate) struct Rewrite<'a> {
 
 impl<'a> Rewrite<'a> {
     pub fn build(mode: Mode, batch: &'a Batch, toolchain: &Toolchain) -> Result<Self> {
+        let toolchain = &toolchain.suited_to(batch);
         let optimized = mode
             .optimize(&batch.ptx, batch, toolchain)
             .context("the optimizer failed")?;

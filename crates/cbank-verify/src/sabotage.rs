@@ -112,7 +112,7 @@ impl Mistake {
         let rewrite = Rewrite::build(self.mode, batch, toolchain)?;
         let (broken, made) = self.make(&rewrite.optimized.ptx, batch.kernels)?;
         let intact = reference.differences(&rewrite.cubin)?;
-        let broken = reference.differences(&toolchain.assemble(&broken)?)?;
+        let broken = reference.differences(&toolchain.suited_to(batch).assemble(&broken)?)?;
         let tried = (0..made.len()).filter(|&kernel| made[kernel] && intact[kernel].is_none());
         let attempt = |kernel: usize| Attempt {
             mistake: self.name,

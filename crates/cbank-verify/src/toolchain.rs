@@ -7,6 +7,8 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use cbank_opt::Ptxas;
 
+use crate::batch::Batch;
+
 /// A CUDA compiler, and what to compile for.
 #[derive(Clone, Debug)]
 pub struct Toolchain {
@@ -16,6 +18,8 @@ pub struct Toolchain {
     pub arch: u32,
     /// Whether to compile as `-rdc` does.
     pub relocatable: bool,
+    /// Whether ptxas may fuse products into sums, as it does by default.
+    pub fuses: bool,
 }
 
 impl Toolchain {
@@ -25,6 +29,16 @@ impl Toolchain {
             nvcc: cbank_testkit::tool("nvcc"),
             arch: 90,
             relocatable: false,
+            fuses: true,
+        }
+    }
+
+    /// nvcc has no build of a module that overflows the bank, so its reference is a different module,
+    /// which ptxas is free to round differently. With fusing off, the two have to agree bit for bit.
+    pub(crate) fn suited_to(&self, batch: &Batch) -> Self {
+        Self {
+            fuses: self.fuses && !batch.overflows_the_bank(),
+            ..self.clone()
         }
     }
 
@@ -64,7 +78,10 @@ impl Toolchain {
 
     fn ptxas_flags(&self) -> Vec<String> {
         let compile_only = self.relocatable.then(|| "-c".to_owned());
-        [self.arch_flag()].into_iter().chain(compile_only).collect()
+        [self.arch_flag(), format!("--fmad={}", self.fuses)]
+            .into_iter()
+            .chain(compile_only)
+            .collect()
     }
 
     fn arch_flag(&self) -> String {

@@ -12,6 +12,7 @@ fn passes(check: fn(&Campaign, &Gpu) -> Report, seeds: Range<u64>) {
         nvcc: cbank_testkit::tool("nvcc"),
         arch: gpu.arch,
         relocatable: false,
+        fuses: true,
     };
     let report = check(
         &Campaign {

@@ -12,6 +12,7 @@ fn promises_hold(seeds: Range<u64>, arch: u32, relocatable: bool) {
         nvcc: cbank_testkit::tool("nvcc"),
         arch,
         relocatable,
+        fuses: true,
     };
     let report = promises::run(&Campaign {
         seeds,

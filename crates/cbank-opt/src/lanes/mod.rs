@@ -10,6 +10,7 @@ mod bounds;
 mod calls;
 mod control;
 mod fact;
+mod final_value;
 mod operation;
 mod rounds;
 mod slice;
@@ -127,7 +128,7 @@ impl<'p, 'a> Lanes<'p, 'a> {
             callers: Vec::new(),
             postponed: Vec::new(),
         };
-        walk.context(root, Passed::new());
+        walk.context(root, Passed::new(), false);
         while let Some(id) = walk.postponed.pop() {
             walk.solve(id, &Passed::new());
         }
@@ -137,12 +138,16 @@ impl<'p, 'a> Lanes<'p, 'a> {
 
 impl Walk<'_, '_, '_> {
     /// The context for a call. While it is being solved it returns nothing known, which ends recursion.
-    fn context(&mut self, function: FunctionId, mut arguments: Passed) -> usize {
+    ///
+    /// Lanes that recurse to different depths can meet again, each with the arguments of its own level.
+    /// `in_step` says that they cannot: the function calls itself, and none of its branches diverges.
+    fn context(&mut self, function: FunctionId, mut arguments: Passed, in_step: bool) -> usize {
         let known = self.ids.entry(function).or_default();
+        let is_recursive = self.callers.contains(&function);
         let too_deep = self.callers.len() >= MOST_CALL_DEPTH;
-        if too_deep || known.len() >= MOST_CONTEXTS {
+        if too_deep || known.len() >= MOST_CONTEXTS || (is_recursive && !in_step) {
             arguments.clear();
-        } else if self.callers.contains(&function) {
+        } else if is_recursive {
             // A recursion's arguments change at each level, so only what can settle is kept.
             for (_, fact) in &mut arguments {
                 let coarse = Fact::at_most(fact.count, Bounds::ANY);
@@ -185,7 +190,7 @@ impl Walk<'_, '_, '_> {
                 .filter(|&it| lanes.program.find_body(it).is_some())
             {
                 Some(callee) => {
-                    let context = self.context(callee, passed);
+                    let context = self.context(callee, passed, false);
                     solve::read_slot(&self.contexts[context].returns, slot)
                 }
                 None => Fact::varying(Bounds::ANY),
@@ -198,7 +203,12 @@ impl Walk<'_, '_, '_> {
         for (call, &(at, callee)) in body.calls.iter().enumerate() {
             if let Some(callee) = callee.filter(|&it| lanes.leads_to_reads[it]) {
                 let passed = solver.passed(&slice.arguments[&call]);
-                calls.push((self.context(callee, passed), runs_of(at)));
+                let in_step = callee == function
+                    && slice
+                        .branches
+                        .iter()
+                        .all(|&it| solver.fact(it).is_uniform());
+                calls.push((self.context(callee, passed, in_step), runs_of(at)));
             }
         }
         self.callers.pop();

@@ -22,6 +22,8 @@ pub(super) struct Test {
     sees_next: bool,
     /// Whether the loop goes on when the counter equals the limit.
     inclusive: bool,
+    /// Whether the loop goes on when the counter is below the limit.
+    goes_on_below: bool,
     /// Whether this test is the only way out, and comes at the end of each round.
     is_simple: bool,
 }
@@ -66,6 +68,13 @@ impl Runs {
 }
 
 impl<'b, 'a> Counted<'b, 'a> {
+    /// Whether a counter that starts below the limit leaves the loop equal to it.
+    pub fn stops_at_limit(&self) -> bool {
+        let test = self.test;
+        let by_one = self.step.1.integer() == Some(1) && test.integer.bits >= Type::WORD.bits;
+        by_one && test.is_simple && test.sees_next && test.goes_on_below && !test.inclusive
+    }
+
     pub fn recognise(body: &'b Body<'a>, the_loop: &Loop) -> Option<Self> {
         let flow = &body.flow;
         let &[entry, latch] = flow.predecessors(the_loop.header) else {
@@ -100,6 +109,7 @@ impl<'b, 'a> Counted<'b, 'a> {
                         integer,
                         sees_next: tested == next,
                         inclusive: true_for[1] == stays,
+                        goes_on_below: true_for[2 * side] == stays,
                         is_simple: exits == [latch],
                     },
                     start: flow.value_after(entry, counter),
@@ -134,7 +144,7 @@ fn counter_side(
     })
 }
 
-fn through_copies(body: &Body, mut value: Value) -> Value {
+pub(super) fn through_copies(body: &Body, mut value: Value) -> Value {
     while let Value::Assigned(id, _) = value
         && let copy = &body.code.instructions[id]
         && (copy.opcode.name(), copy.guard) == ("mov", None)
@@ -153,7 +163,9 @@ fn binary_source<'b, 'a>(body: &'b Body<'a>, value: Value) -> Option<BinarySourc
     };
     let instruction = &body.code.instructions[id];
     match (Operation::of(instruction.opcode), instruction.sources()) {
-        (Operation::Binary(kind, integer), [a, b]) => Some((id, kind, integer, [a, b])),
+        (Operation::Binary(kind, integer), [a, b]) if instruction.guard.is_none() => {
+            Some((id, kind, integer, [a, b]))
+        }
         _ => None,
     }
 }

@@ -12,11 +12,11 @@ use smallvec::SmallVec;
 
 use super::bounds::Bounds;
 use super::calls::{self, Slot};
-use super::control;
 use super::fact::Fact;
 use super::operation::{Integer, Operation, Type};
 use super::rounds::{Counted, Test};
 use super::special::address_of;
+use super::{control, final_value};
 use crate::program::{Body, FunctionId, Program};
 
 pub(super) type NodeId = usize;
@@ -39,6 +39,9 @@ pub(super) enum Kind<'a> {
     Escape {
         conditions: Rc<[Condition]>,
     },
+    /// The first input, where a loop that counts up by one from the second to the third has ended.
+    /// If it really ends at its limit, the value is a function of the other inputs alone.
+    Final,
     Argument(Slot),
     /// A piece of what this call returns. The inputs are its arguments.
     Returned {
@@ -72,6 +75,8 @@ pub(super) struct Slice<'a> {
     /// For each call whose arguments matter, the pieces that are passed.
     pub arguments: FxHashMap<usize, Vec<(Slot, NodeId)>>,
     pub returns: Vec<(Slot, NodeId)>,
+    /// In a function that calls itself, the condition of every branch.
+    pub branches: Vec<NodeId>,
     /// For each counted loop, its test, and its counter's start, step and limit.
     pub loops: Vec<Option<(Test, [NodeId; 3])>>,
 }
@@ -82,6 +87,7 @@ enum Key {
     /// What an instruction writes, where its guard lets it.
     Computed(InstructionId, Register),
     Escaped(NodeId, LoopId),
+    Final(NodeId, Value, LoopId),
 }
 
 struct Builder<'p, 'a> {
@@ -116,6 +122,18 @@ impl<'a> Slice<'a> {
         builder.ask_about_loads();
         builder.ask_about_loops();
         builder.ask_about_returns();
+        if body
+            .calls
+            .iter()
+            .any(|&(_, callee)| callee == Some(function))
+        {
+            let conditions = builder.conditions(
+                (0..body.flow.block_count())
+                    .filter(|&it| ends_in_choice(body, it))
+                    .collect(),
+            );
+            builder.slice.branches = conditions.iter().map(|&(node, _)| node).collect();
+        }
         for (call, &(_, callee)) in body.calls.iter().enumerate() {
             if callee.is_some_and(|callee| leads_to_reads[callee]) {
                 builder.arguments(call);
@@ -286,7 +304,18 @@ impl<'a> Builder<'_, 'a> {
             _ => (Key::Value(value), self.body.flow.instructions(home).start),
         };
         let node = self.node(key, (home, at));
-        self.escaped(node, home, block)
+        let escaped = self.escaped(node, home, block);
+        let flow = &self.body.flow;
+        let mut left = flow
+            .loops_around(home)
+            .take_while(|&it| !flow.loops()[it].contains(block));
+        match (escaped != node).then(|| (left.next(), left.next())) {
+            Some((Some(only), None)) => self.node(
+                Key::Final(escaped, value, only),
+                self.slice.nodes[escaped].position,
+            ),
+            _ => escaped,
+        }
     }
 
     fn escaped(&mut self, mut node: NodeId, home: BlockId, block: BlockId) -> NodeId {
@@ -411,6 +440,22 @@ impl<'a> Builder<'_, 'a> {
                 let conditions = self.exit_conditions[&left].clone();
                 Kind::Escape { conditions }
             }
+            Key::Final(escaped, value, left) => {
+                inputs.push(escaped);
+                let the_loop = &flow.loops()[left];
+                if let Some(counted) = Counted::recognise(body, the_loop)
+                    && let Some(terms) = final_value::terms(body, the_loop, &counted, value)
+                {
+                    inputs.push(self.seen_from(the_loop.header, counted.start));
+                    inputs.push(self.operand(counted.limit.0, counted.limit.1));
+                    inputs.extend(
+                        terms
+                            .into_iter()
+                            .map(|it| self.seen_from(the_loop.header, it)),
+                    );
+                }
+                Kind::Final
+            }
             Key::Computed(at, register) => match self.passed_value(at, register) {
                 Some(kind) => {
                     if let Kind::Returned { call, .. } = kind {
@@ -448,6 +493,15 @@ impl<'a> Builder<'_, 'a> {
         let slot = slot(index);
         Some(Kind::Returned { call, slot })
     }
+}
+
+fn ends_in_choice(body: &Body, block: BlockId) -> bool {
+    let last = body
+        .flow
+        .instructions(block)
+        .last()
+        .map(|it| &body.code.instructions[it]);
+    last.is_some_and(|it| it.guard.is_some()) || body.flow.successors(block).len() > 1
 }
 
 /// What an instruction does for one of the registers that it writes.

@@ -101,6 +101,7 @@ impl Solver<'_, '_> {
             Kind::Escape { conditions } => self.decided(conditions, |conditions| {
                 Some(transfer::escape(inputs[0], conditions))
             })?,
+            Kind::Final => transfer::final_value(&inputs),
             Kind::Argument(slot) => read_slot(self.arguments, *slot),
             Kind::Returned { call: index, slot } => {
                 call(*index, self.passed(&self.slice.arguments[index]), *slot)

@@ -1,5 +1,7 @@
 //! The fact of an instruction's result, from the facts of its operands.
 
+use cbank_model::WARP_SIZE;
+
 use super::bounds::{Bounds, low_mask, smear};
 use super::fact::{Fact, Form, PerThread};
 use super::operation::{Integer, Operation, Type};
@@ -81,6 +83,20 @@ pub(super) fn escape(value: &Fact, conditions: &[&Fact]) -> Fact {
     }
     let inputs = conditions.iter().copied().chain([value]);
     Fact::keyed_by(inputs, value.bounds).blamed_on(std::iter::once(value))
+}
+
+/// The inputs are those of [`Kind::Final`](super::slice::Kind::Final).
+pub(super) fn final_value(inputs: &[&Fact]) -> Fact {
+    let escaped = inputs[0];
+    if let [_, start, limit, terms @ ..] = inputs
+        && start.bounds.max < limit.bounds.min
+        && limit.bounds.is_non_negative(Type::WORD.bits)
+        && let solved = Fact::function_of(terms.iter().chain([limit]).copied(), escaped.bounds)
+        && solved.count < escaped.count
+    {
+        return solved.blamed_on(inputs.iter().copied());
+    }
+    escaped.clone()
 }
 
 fn select(a: &Fact, b: &Fact, condition: &Fact) -> Fact {
@@ -204,7 +220,17 @@ fn split_offset(
         Integer::Divide if !integer.signed => above(constant.trailing_zeros()),
         _ => return None,
     };
-    Some(Fact::keyed(masked(relevant), bounds))
+    let keyed = Fact::keyed(masked(relevant), bounds);
+    if kind != Integer::ShiftRight {
+        return Some(keyed);
+    }
+    // A short run of numbers meets few multiples of the divisor, wherever the base puts it.
+    let span = |warp: &[u64]| {
+        let bounds = Bounds::of_all(warp);
+        (bounds.max - bounds.min) >> constant.min(63)
+    };
+    let longest = numbers.chunks(WARP_SIZE as usize).map(span).max()?;
+    Some(keyed.limited_to(longest.min(WARP_SIZE.into()) as u32 + 2))
 }
 
 fn binary_bounds(kind: Integer, integer: Type, a: Bounds, b: Bounds) -> Bounds {

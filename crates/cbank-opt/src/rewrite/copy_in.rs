@@ -7,9 +7,8 @@
 //! reads at `(l * granule) % 128` within a row, so no two lanes of a pass want the same bank.
 
 use cbank_model::SHARED_ROW_BYTES;
-use cbank_ptx::Space;
 
-use super::{Lines, emit};
+use super::{Lines, emit, space_name};
 use crate::choose::Staging;
 use crate::legality::{COPY_ALIGNMENT, TableCopy};
 use crate::program::Program;
@@ -57,11 +56,7 @@ pub(super) fn emit(program: &Program, staging: &Staging, code: &mut Lines) -> Ve
     let mut offset = 0;
     for (index, (copy, _)) in staging.copies.iter().enumerate() {
         let table = program.declaration(copy.table);
-        let space = if table.space == Space::Param {
-            "param"
-        } else {
-            "const"
-        };
+        let space = space_name(table.space);
         emit!(code, "mov.u64 %cbank_table, {};", table.name);
         emit!(code, "cvta.{space}.u64 %cbank_table, %cbank_table;");
         emit!(code, "mov.u32 %cbank_to, {BUFFER};");

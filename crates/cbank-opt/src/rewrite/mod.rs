@@ -11,7 +11,7 @@ pub(crate) mod spill;
 use std::collections::BTreeMap;
 
 use cbank_binary::REWRITE_MARKER;
-use cbank_ptx::{Edits, Instruction, Module, Spliced};
+use cbank_ptx::{Edits, Instruction, Module, Space, Spliced};
 
 use crate::Placement;
 use crate::choose::Choices;
@@ -36,7 +36,8 @@ pub(crate) fn apply(program: &Program, choices: &Choices, caps: &Caps) -> Splice
         let is_global =
             |load: &&Load| choices.loads[&(function, load.instruction)].0 == Placement::Global;
         global::rewrite(
-            body,
+            program,
+            function,
             body.loads.iter().filter(is_global),
             &mut code,
             &mut edits,
@@ -82,6 +83,23 @@ macro_rules! emit {
     ($lines:expr, $($format:tt)*) => { $lines.push(format_args!($($format)*)) };
 }
 use emit;
+
+/// A bank's space, as `cvta` names it.
+fn space_name(space: Space) -> &'static str {
+    if space == Space::Param {
+        "param"
+    } else {
+        "const"
+    }
+}
+
+/// An instruction's guard, ready to stand before another opcode.
+fn guard_of(body: &Body, instruction: &Instruction) -> String {
+    instruction.guard.map_or(String::new(), |guard| {
+        let not = if guard.negated { "!" } else { "" };
+        format!("@{not}{} ", body.code.register_name(guard.predicate))
+    })
+}
 
 /// Makes a load read from `[address]`, in this space. Its guard and its destination stay.
 fn retarget(body: &Body, load: &Instruction, space: &str, address: &str, edits: &mut Edits) {

@@ -14,7 +14,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::copy_in::BUFFER;
 use super::known_zeros::KnownZeros;
-use super::{Lines, emit, retarget};
+use super::{Lines, emit, guard_of, retarget};
 use crate::choose::Staging;
 use crate::load::Load;
 use crate::origin::{Origin, Origins};
@@ -38,7 +38,7 @@ struct Redirector<'r, 'p, 'a> {
     edits: &'r mut Edits,
     registers: usize,
     shadows: FxHashMap<(Mirror, Register), usize>,
-    mirrored: FxHashSet<(Mirror, Value)>,
+    mirrored: FxHashMap<Mirror, FxHashSet<Value>>,
     quotients: FxHashMap<(InstructionId, u32), Option<usize>>,
 }
 
@@ -59,7 +59,7 @@ pub(super) fn rewrite(
         // The first registers hold where each copy starts for this lane.
         registers: offsets.len(),
         shadows: FxHashMap::default(),
-        mirrored: FxHashSet::default(),
+        mirrored: FxHashMap::default(),
         quotients: FxHashMap::default(),
     };
     let mut starts = Lines::default();
@@ -125,7 +125,12 @@ impl Redirector<'_, '_, '_> {
             start: split_by.is_none().then_some(start),
             stretch: stretched_by.map_or(1, |it| SHARED_ROW_BYTES / it),
         };
-        self.mirror_paths(mirror, address);
+        for (id, register) in self
+            .origins
+            .paths_to(address, self.mirrored.entry(mirror).or_default())
+        {
+            self.mirror_instruction(mirror, id, register);
+        }
         let shadow = self.shadow(mirror, base);
         let within = stretched_by
             .filter(|_| !is_whole)
@@ -150,20 +155,6 @@ impl Redirector<'_, '_, '_> {
             }
         };
         retarget(self.body, instruction, ".shared", &address, self.edits);
-    }
-
-    /// Shadows every instruction on a path from the table to this address.
-    fn mirror_paths(&mut self, mirror: Mirror, address: Value) {
-        let mut pending = vec![address];
-        while let Some(value) = pending.pop() {
-            if self.origins.of(value) == Origin::Number || !self.mirrored.insert((mirror, value)) {
-                continue;
-            }
-            pending.extend(self.origins.inputs(value));
-            if let Value::Assigned(id, register) = value {
-                self.mirror_instruction(mirror, id, register);
-            }
-        }
     }
 
     /// The forms here are exactly those for which `origin` keeps a pointer a pointer.
@@ -197,11 +188,7 @@ impl Redirector<'_, '_, '_> {
             }
             _ => unreachable!("`{}` does not keep a pointer", instruction.opcode.text()),
         };
-        let guard = instruction.guard.map_or(String::new(), |guard| {
-            let not = if guard.negated { "!" } else { "" };
-            format!("@{not}{} ", self.body.code.register_name(guard.predicate))
-        });
-        emit!(code, "{guard}{last};");
+        emit!(code, "{}{last};", guard_of(self.body, instruction));
         self.edits.insert(instruction.span.start, code.0);
     }
 

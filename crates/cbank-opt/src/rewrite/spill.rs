@@ -1,4 +1,5 @@
-//! Spill: a table is declared `.global`, and whatever held its address holds a generic one.
+//! Spill: a table is declared `.global`, and whatever held its address holds a global one. Where one
+//! instruction can see both a moved table and one that stays, both get generic addresses instead.
 //!
 //! The symbol keeps its name, so the host's uploads still reach it. No edit adds or removes a line,
 //! so the rest of the optimizer can report lines of the input.
@@ -11,7 +12,7 @@ use crate::origin::Root;
 use crate::overflow::Spill;
 use crate::program::{Program, Site, Table};
 
-/// Returns the new text, and the loads that no longer read the bank.
+/// Returns the new text, and the loads that no longer read the bank, in order.
 pub(crate) fn apply(
     program: &Program,
     uses: &AddressUses,
@@ -33,21 +34,20 @@ pub(crate) fn apply(
     }
 
     let mut loads = Vec::new();
-    for (site, roots) in uses
-        .sites
-        .iter()
-        .filter(|(_, roots)| spill.generic.contains(&roots[0]))
-    {
+    for (site, roots) in &uses.sites {
         let instruction = program.instruction(*site);
-        let is_moved = spill.moved.contains(&roots[0]);
         let mut terms = instruction.operands.iter().flat_map(Operand::terms);
         let by_name = terms.any(|term| matches!(term, Term::Symbol(_)));
-        let opcode = match (instruction.opcode.name(), by_name, is_moved) {
-            ("mov" | "cvta", true, true) => "cvta.global.u64".to_owned(),
-            ("mov", true, false) => "cvta.const.u64".to_owned(),
-            ("cvta", false, _) => "mov.u64".to_owned(),
-            ("ld", true, true) => load_opcode(instruction, ".global.nc"),
-            ("ld", false, _) => load_opcode(instruction, ""),
+        let [is_moved, is_global, is_generic] =
+            [&spill.moved, &spill.global, &spill.generic].map(|set| set.contains(&roots[0]));
+        let opcode = match instruction.opcode.name() {
+            "ld" if is_global || (is_moved && by_name) => load_opcode(instruction, ".global.nc"),
+            "cvta" if is_global || (is_moved && by_name) => "cvta.global.u64".to_owned(),
+            _ if !is_generic => continue,
+            "mov" if is_moved => "cvta.global.u64".to_owned(),
+            "mov" => "cvta.const.u64".to_owned(),
+            "cvta" if !by_name => "mov.u64".to_owned(),
+            "ld" if !by_name => load_opcode(instruction, ""),
             _ => continue,
         };
         loads.extend(opcode.starts_with("ld").then_some(*site));

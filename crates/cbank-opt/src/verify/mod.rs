@@ -108,7 +108,7 @@ impl<'p, 'a> Verifier<'p, 'a> {
                         old,
                         new,
                     };
-                    violations.extend(comparison.violation(&allowance));
+                    violations.extend(comparison.violations(&allowance));
                 }
             }
         }
@@ -126,27 +126,20 @@ struct Comparison<'c, 'p, 'a> {
 }
 
 impl Comparison<'_, '_, '_> {
-    /// Registers come first, since a cap changes everything else.
-    fn violation(&self, allowance: &Allowance) -> Option<Violation> {
-        let function = self.function;
+    fn violations(&self, allowance: &Allowance) -> impl Iterator<Item = Violation> {
+        let (before, after) = (self.old.registers, self.new.registers);
         let ceiling = self.register_ceiling();
-        if self.new.registers > ceiling {
-            let (before, after) = (self.old.registers, self.new.registers);
-            let cap = self.can_be_capped().then_some(ceiling);
-            let harm = Harm::Registers { before, after };
-            return Some(Violation {
-                function,
-                harm,
-                cap,
-            });
-        }
+        let registers = (after > ceiling).then_some(Harm::Registers { before, after });
+        let cap = registers.and_then(|_| self.can_be_capped().then_some(ceiling));
         let grew = !allowance.stages && self.new.shared_bytes > self.old.shared_bytes;
-        let harm = grew.then_some(Harm::SharedMemory);
-        let harm = harm
-            .or_else(|| self.spills(allowance))
-            .or_else(|| self.rounding())?;
-        let cap = None;
-        Some(Violation {
+        let harms = [
+            registers,
+            grew.then_some(Harm::SharedMemory),
+            self.spills(allowance),
+            self.rounding(),
+        ];
+        let function = self.function;
+        harms.into_iter().flatten().map(move |harm| Violation {
             function,
             harm,
             cap,

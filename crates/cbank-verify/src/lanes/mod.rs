@@ -13,7 +13,7 @@ use probe::{COUNTERS, Count};
 
 const STEP: &str = "lanes";
 /// How many uniform reads that were called divergent are shown, and with how many lines before each.
-const EXAMPLES: usize = 8;
+const EXAMPLES: usize = 40;
 const CONTEXT_LINES: usize = 12;
 
 /// An indexed read that ran.

@@ -21,7 +21,7 @@ use occupancy::Multiprocessor;
 pub fn run(campaign: &Campaign) -> Report {
     let toolchain = &campaign.toolchain;
     let (mut report, results) = campaign.run(|batch, findings| {
-        let reference = toolchain.assemble(&batch.reference_ptx)?;
+        let reference = toolchain.suited_to(batch).assemble(&batch.reference_ptx)?;
         Ok(Mode::each(batch, findings, |mode, findings| {
             check_mode(mode, batch, &reference, toolchain, findings)
         }))
