@@ -42,7 +42,14 @@ impl<'a> Lexer<'a> {
     }
 
     /// Moves to the next token. An unclosed comment runs to the end.
+    #[inline]
     pub fn skip_trivia(&mut self) {
+        if let [..=b' ' | b'/', ..] = self.rest() {
+            self.skip_spaces_and_comments();
+        }
+    }
+
+    fn skip_spaces_and_comments(&mut self) {
         loop {
             match self.rest() {
                 [b' ' | b'\t'..=b'\r', ..] => self.position += 1,
@@ -65,6 +72,7 @@ impl<'a> Lexer<'a> {
     }
 
     /// Consumes this punctuation if it comes next.
+    #[inline]
     pub fn eat(&mut self, punctuation: u8) -> bool {
         self.skip_trivia();
         let found = self.rest().first() == Some(&punctuation);
@@ -73,6 +81,7 @@ impl<'a> Lexer<'a> {
     }
 
     /// Consumes a word if one comes next.
+    #[inline]
     pub fn word(&mut self) -> Option<&'a str> {
         self.skip_trivia();
         let starts_word = NAME_BYTES[usize::from(*self.rest().first()?)];
@@ -87,6 +96,7 @@ impl<'a> Lexer<'a> {
         Some(value)
     }
 
+    #[inline]
     fn take_name(&mut self, with_dots: bool) -> &'a str {
         let start = self.position;
         let bytes = self.source.as_bytes();
@@ -125,6 +135,7 @@ impl<'a> Lexer<'a> {
 impl<'a> Iterator for Lexer<'a> {
     type Item = Token<'a>;
 
+    #[inline]
     fn next(&mut self) -> Option<Token<'a>> {
         if let Some(word) = self.word() {
             return Some(Token::Word(word));
