@@ -76,7 +76,7 @@ impl Steps {
         found.map(|(_, value)| value.as_os_str())
     }
 
-    /// nvcc ends the line with the input, `-o` and the output.
+    /// After the flags come the input, `-o` and the output, and with `--threads` a redirection.
     fn add_ptxas(&mut self, words: &[OsString]) {
         let Some(input) = words
             .iter()
@@ -85,13 +85,13 @@ impl Steps {
         else {
             return;
         };
-        let rest = words.get(input + 3..).unwrap_or_default();
+
         match self
             .units
             .iter_mut()
             .rfind(|unit| unit.output == words[input])
         {
-            Some(unit) => unit.targets.push([&words[..input], rest].concat()),
+            Some(unit) => unit.targets.push(words[..input].to_vec()),
             None => self.ptx_inputs.push(words[input].clone().into()),
         }
     }

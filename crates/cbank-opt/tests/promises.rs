@@ -1,0 +1,270 @@
+//! What the optimizer does with ptxas's answers: caps, retreats, sweeps and rounding.
+
+mod common;
+
+use cbank_binary::Cubin;
+use cbank_opt::Placement::{Banked, Constant, Global, Shared};
+use cbank_opt::{Assembler, Assembly, ErrorKind, Placement, optimize, optimize_with};
+use cbank_testkit::{run, tool};
+use common::{READ, checked, module, options, outcome, program, ptxas};
+
+fn registers(ptx: &str, flags: &[&str]) -> u32 {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("m.ptx"), ptx).unwrap();
+    let mut command = std::process::Command::new(tool("ptxas"));
+    run(command
+        .current_dir(&folder)
+        .args(flags)
+        .args(["m.ptx", "-o", "m.cubin"]));
+    let bytes = std::fs::read(folder.path().join("m.cubin")).unwrap();
+    Cubin::parse(&bytes)
+        .unwrap()
+        .functions()
+        .iter()
+        .map(|it| it.registers)
+        .max()
+        .unwrap()
+}
+
+#[test]
+fn each_workload_gets_its_best_placement() {
+    let expected: [(&str, &[&str], Placement, Placement); 10] = [
+        ("chase", &[], Global, Banked),
+        ("rounds", &[], Global, Banked),
+        ("codebook", &[], Global, Shared),
+        ("grid", &[], Global, Shared),
+        ("remap", &[], Global, Global),
+        ("argument", &[], Global, Global),
+        ("polynomial", &[], Global, Global),
+        ("sweep", &[], Global, Global),
+        ("sweep", &["-DSOURCES=512"], Constant, Constant),
+        ("filter", &[], Constant, Constant),
+    ];
+    for (name, flags, safe, fast) in expected {
+        let ptx = program(&format!("benchmarks/workloads/{name}.cu"), flags);
+        for (place, placement) in [("safe", safe), ("fast", fast)] {
+            let optimized = checked(&ptx, &options(place));
+            assert_eq!(
+                optimized.plan.reads[0].placement, placement,
+                "{name} under {place}"
+            );
+            assert_eq!(optimized.ptx == ptx, placement == Constant);
+            let recommends = optimized
+                .plan
+                .notes
+                .iter()
+                .any(|note| note.recommends_fast());
+            assert_eq!(
+                recommends,
+                place == "safe" && ["chase", "rounds", "grid"].contains(&name)
+            );
+        }
+    }
+}
+
+#[test]
+fn each_read_of_a_symbol_is_placed_on_its_own() {
+    let plan = checked(
+        &program("tests/cases/dynamic-shared.cu", &[]),
+        &options("fast"),
+    )
+    .plan;
+    let placed: Vec<_> = plan
+        .reads
+        .iter()
+        .map(|it| (it.addresses.worst, it.placement))
+        .collect();
+    assert_eq!(
+        placed,
+        [
+            (32, Global),
+            (32, Global),
+            (32, Global),
+            (32, Global),
+            (1, Constant)
+        ]
+    );
+
+    let plan = checked(&program("tests/cases/full-bank.cu", &[]), &options("fast")).plan;
+    let placed: Vec<_> = plan
+        .reads
+        .iter()
+        .map(|it| (it.addresses.likely, it.placement))
+        .collect();
+    assert_eq!(placed, [(1, Constant), (2, Global), (32, Global)]);
+    assert!(plan.spilled.is_empty());
+}
+
+#[test]
+fn a_sweep_moves_only_where_the_cliff_is_seen() {
+    let ptx = program("benchmarks/workloads/polynomial.cu", &[]);
+    let blind = optimize(&ptx, &options("safe")).unwrap();
+    assert_eq!(blind.ptx, ptx);
+    assert!(!blind.plan.reads[0].sweep.unwrap().is_confirmed);
+
+    let older = ptx.replace("sm_90", "sm_80");
+    let moves = |assembler| {
+        optimize_with(&older, &options("safe"), &assembler)
+            .unwrap()
+            .ptx
+            != older
+    };
+    assert!(moves(ptxas(&["-arch=sm_90"])));
+    assert!(!moves(ptxas(&["-arch=sm_90"]).target(["-arch=sm_80"])));
+}
+
+#[test]
+fn a_kernel_at_the_edge_of_a_register_step_is_capped() {
+    for (case, limit) in [
+        ("registers-full-block", 64),
+        ("cooperative-full-occupancy", 32),
+    ] {
+        let ptx = program(&format!("tests/cases/{case}.cu"), &[]);
+        let unchecked = optimize(&ptx, &options("safe")).unwrap();
+        assert!(
+            registers(&unchecked.ptx, &["-arch=sm_90"]) > limit,
+            "{case} needs no cap"
+        );
+        assert!(
+            unchecked
+                .plan
+                .notes
+                .iter()
+                .any(|note| note.to_string().contains("not checked"))
+        );
+        for place in ["safe", "fast", "shared"] {
+            let optimized = checked(&ptx, &options(place));
+            assert_ne!(outcome(&optimized).0, Constant);
+            assert!(
+                registers(&optimized.ptx, &["-arch=sm_90"]) <= limit,
+                "{case} under {place}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_linked_function_that_would_gain_registers_stays_as_it_was() {
+    let mut options = options("global");
+    options.relocatable = true;
+    for flags in [&["-rdc=true", "-DUNIT=2"][..], &["-rdc=true"]] {
+        let ptx = program("tests/cases/linked-callee-registers.cu", flags);
+        let optimized = checked(&ptx, &options);
+        assert_eq!(optimized.ptx, ptx);
+        assert!(outcome(&optimized).1.contains("registers become"));
+    }
+}
+
+#[test]
+fn new_spills_count_against_a_move() {
+    // One cheap read, before a long loop whose values only just fit in their registers.
+    let values = 0..26;
+    let each = |line: &dyn Fn(usize) -> String| values.clone().map(line).collect::<String>();
+    let body = format!(
+        ".reg .b32 %w<26>; {} mov.u32 %r3, 0; again: .pragma \"nounroll\"; and.b32 %i, %w0, 1; {READ} {}
+        add.s32 %r3, %r3, 1; setp.lt.u32 %p0, %r3, 100; @%p0 bra again; {}",
+        each(&|at| format!("ld.global.u32 %w{at}, [%rd0+{}];\n", 4 * at)),
+        each(&|at| format!("mad.lo.s32 %w{at}, %w{at}, %w{}, %v;\n", (at + 1) % 26)),
+        each(&|at| format!("xor.b32 %v, %v, %w{at};\n")),
+    );
+    let ptx = module("", &body);
+    let tight = ptxas(&["-arch=sm_90", "-maxrregcount=24"]);
+    let placed = |place| outcome(&optimize_with(&ptx, &options(place), &tight).unwrap());
+    let (placement, reason) = placed("safe");
+    assert!(
+        placement == Constant && reason.contains("more of"),
+        "{reason}"
+    );
+    assert_eq!(placed("global").0, Global);
+}
+
+/// A product from one round is added in the next, so ptxas fuses them only within an unrolled group.
+fn carried_product(rounding: &str) -> String {
+    let body = format!(
+        "mov.b32 %f0, %r2; mov.f32 %f1, 0f00000000; mov.u32 %r3, 0; {}
+        again: add{rounding}.f32 %f0, %f1, %f0; ld.const.f32 %f2, [%a]; mul{rounding}.f32 %f1, %f0, %f2;
+        st.global.f32 [%rd0], %f0; add.s32 %r3, %r3, 1; setp.lt.s32 %p0, %r3, %r1; @%p0 bra again;
+        mov.b32 %v, %f0;",
+        "mov.u64 %a, table; mad.wide.u32 %a, %i, 4, %a;",
+    );
+    module("", &body.replace("; ", ";\n"))
+}
+
+#[test]
+fn a_move_that_could_change_rounding_is_withdrawn() {
+    let open = carried_product("");
+    let blind = optimize(&open, &options("global")).unwrap();
+    assert!(blind.ptx == open && outcome(&blind).1.contains("might round"));
+    let unrolls_less = Tampering("again:", "again: .pragma \"nounroll\";");
+    let seen = optimize_with(&open, &options("global"), &unrolls_less).unwrap();
+    assert!(seen.ptx == open && outcome(&seen).1.contains("ptxas rounds"));
+
+    let mut spilling = options("safe");
+    spilling.spill = vec!["table".to_owned()];
+    let refusal = optimize(&open, &spilling).unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::CannotSpill);
+    assert!(
+        open.lines()
+            .nth(refusal.line().unwrap() as usize - 1)
+            .unwrap()
+            .contains("add.f32")
+    );
+
+    assert_eq!(
+        outcome(&checked(&carried_product(".rn"), &options("global"))).0,
+        Global
+    );
+    let local = module(
+        "",
+        &format!(
+            "{READ} mov.b32 %f0, %v; mul.f32 %f1, %f0, %f0;\nadd.f32 %f1, %f1, %f0; mov.b32 %v, %f1;"
+        ),
+    );
+    assert_eq!(
+        outcome(&optimize(&local, &options("safe")).unwrap()).0,
+        Global
+    );
+}
+
+/// Passes everything to ptxas, after making one replacement in each rewrite.
+struct Tampering(&'static str, &'static str);
+
+impl Assembler for Tampering {
+    fn assemble(&self, ptx: &str) -> Result<Vec<Assembly>, String> {
+        let replacements = usize::from(ptx.contains(cbank_binary::REWRITE_MARKER));
+        ptxas(&["-arch=sm_90"]).assemble(&ptx.replacen(self.0, self.1, replacements))
+    }
+}
+
+#[test]
+fn a_rejection_names_the_line_of_the_input() {
+    let ptx = module("", READ);
+    let breaking = Tampering("ld.u32 %v", "ld.u32 %missing");
+    let load_line = ptx
+        .lines()
+        .position(|line| line.contains("ld.const"))
+        .unwrap() as u32
+        + 1;
+    let error = optimize_with(&ptx, &options("safe"), &breaking).unwrap_err();
+    assert_eq!(
+        (error.kind(), error.line()),
+        (ErrorKind::RewriteRejected, Some(load_line))
+    );
+
+    let invalid = ptx.replace("ld.const.u32 %v", "ld.const.u32 %missing");
+    let error = optimize_with(&invalid, &options("safe"), &breaking).unwrap_err();
+    assert_eq!(
+        (error.kind(), error.line()),
+        (ErrorKind::InputRejected, Some(load_line))
+    );
+}
+
+#[test]
+fn ptxas_is_not_run_when_there_is_nothing_to_ask() {
+    let ptx = module("", "ld.const.u32 %v, [table];");
+    let missing = cbank_opt::Ptxas::new("no-such-ptxas").target(["-arch=sm_90"]);
+    assert_eq!(
+        optimize_with(&ptx, &options("fast"), &missing).unwrap().ptx,
+        ptx
+    );
+}

@@ -1,0 +1,139 @@
+//! Tables that leave the bank.
+
+mod common;
+
+use cbank_opt::{ErrorKind, Optimized, Options, optimize};
+use common::{READ, REGISTERS, checked, module, options, program};
+
+fn spilling(names: &str) -> Options {
+    let mut options = options("constant");
+    options.spill = names.split(',').map(String::from).collect();
+    options
+}
+
+fn spilled(optimized: &Optimized) -> Vec<&str> {
+    optimized
+        .plan
+        .spilled
+        .iter()
+        .map(|it| it.table.as_str())
+        .collect()
+}
+
+#[test]
+fn an_overflowing_module_keeps_the_tables_that_gain_most() {
+    let optimized = checked(
+        &program("tests/cases/bank-overflow.cu", &[]),
+        &options("safe"),
+    );
+    assert_eq!(spilled(&optimized), ["rates"]);
+    assert!(optimized.ptx.contains(".const .align 4 .b8 knobs"));
+
+    let tables = ".const .align 4 .b8 hot[40000]; .const .align 4 .b8 scattered[30000];";
+    let body = format!(
+        "ld.const.u32 %r3, [hot+8]; {}",
+        READ.replace("table", "scattered")
+    );
+    assert_eq!(
+        spilled(&checked(&module(tables, &body), &options("safe"))),
+        ["scattered"]
+    );
+}
+
+#[test]
+fn padding_counts_towards_the_limit() {
+    let tables = |first| {
+        module(
+            &format!(".const .b8 odd[{first}]; .const .align 16 .b8 rest[64496];"),
+            "",
+        )
+    };
+    assert!(spilled(&checked(&tables(16), &options("safe"))).is_empty());
+    let tight = tables(1).replace("64496", "64497");
+    assert_eq!(spilled(&checked(&tight, &options("safe"))), ["rest"]);
+}
+
+#[test]
+fn in_relocatable_code_only_named_symbols_leave() {
+    let both = program("tests/cases/bank-overflow.cu", &["-rdc=true"]);
+    let mut options = spilling("absent");
+    options.relocatable = true;
+    let error = optimize(&both, &options).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::CannotSpill);
+    assert!(error.message().contains("CBANK_SPILL=links"), "{error}");
+
+    options.spill = vec!["table".to_owned(), "salts<4>".to_owned()];
+    let user = program(
+        "tests/cases/extern-table-unknown-size.cu",
+        &["-rdc=true", "-DUNIT=1"],
+    );
+    let ptx = checked(&user, &options).ptx;
+    assert!(ptx.contains(".extern .global") && !ptx.contains(".const"));
+}
+
+#[test]
+fn a_table_that_meets_a_spilled_one_is_addressed_generically() {
+    let choice = "mov.u64 %rd1, table; mov.u64 %rd2, other; setp.eq.u32 %p0, %r2, 0;
+        selp.b64 %a, %rd1, %rd2, %p0; ld.const.u32 %v, [%a]; ld.const.u32 %r3, [other];";
+    let ptx = checked(
+        &module(".const .align 4 .b8 other[64];", choice),
+        &spilling("table"),
+    )
+    .ptx;
+    for expected in [
+        "cvta.global.u64 %rd1, table",
+        "cvta.const.u64 %rd2, other",
+        "ld.u32 %v, [%a]",
+        "ld.const.u32 %r3",
+    ] {
+        assert!(ptx.contains(expected), "{expected} is not in {ptx}");
+    }
+}
+
+#[test]
+fn a_pointer_passed_to_a_function_follows_its_table() {
+    let function = format!(
+        ".func f(.param .b64 p) {{ {REGISTERS} ld.param.b64 %a, [p];
+        cvta.to.const.u64 %a, %a; ld.const.u32 %v, [%a]; ret; }}"
+    );
+    let call = "mov.u64 %a, table; cvta.const.u64 %a, %a; { .param .b64 p; st.param.b64 [p], %a; call f, (p); }";
+    let optimized = checked(&module(&function, call), &spilling("table"));
+    assert!(!optimized.ptx.contains(".const"), "{}", optimized.ptx);
+    assert_eq!(optimized.plan.reads[0].table, "table");
+}
+
+#[test]
+fn differences_of_addresses_do_not_pin_a_table() {
+    let body = "mov.u64 %rd1, table; mad.wide.u32 %a, %i, 4, %rd1; sub.s64 %rd2, 64, %a; add.s64 %rd2, %rd1, %rd2;
+        st.global.u64 [%rd0], %rd2; setp.lt.u64 %p0, %rd1, %a; ld.const.u32 %v, [%a];";
+    assert!(
+        checked(&module("", body), &spilling("table"))
+            .ptx
+            .contains("ld.global.nc.u32 %v")
+    );
+}
+
+#[test]
+fn a_table_whose_address_cannot_be_followed_stays() {
+    for (declarations, body) in [
+        ("", "mov.u64 %a, table;\nst.global.u64 [%rd0], %a; // here"),
+        ("", "mov.u32 %r3, table; // here\nld.const.u32 %v, [%r3];"),
+        (
+            "",
+            "mov.u64 %a, table;\nand.b64 %a, %a, -4; // here\nld.const.u32 %v, [%a];",
+        ),
+        ("", "mov.u64 %a, table;\nsetp.eq.u64 %p0, %a, 0; // here"),
+        (".global .u64 pointer = table; // here", ""),
+    ] {
+        let ptx = module(declarations, body);
+        let error = optimize(&ptx, &spilling("table")).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::CannotSpill);
+        assert!(
+            ptx.lines()
+                .nth(error.line().unwrap() as usize - 1)
+                .unwrap()
+                .ends_with("// here"),
+            "{error}"
+        );
+    }
+}
