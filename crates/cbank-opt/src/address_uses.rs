@@ -128,6 +128,10 @@ impl AddressUses {
             roots.extend(origin.roots());
         }
         let in_bank_space = opcode.space() == Some(Space::Const);
+        if opcode.name() == "isspacep" && in_bank_space {
+            // Its answer would change for any generic pointer into a table that left.
+            self.pin(&[Root::Converted], instruction.line);
+        }
         if converts_to_bank(instruction) {
             self.pin(&roots, instruction.line);
             roots = vec![Root::Converted];
@@ -160,7 +164,10 @@ impl AddressUses {
             }
             _ => (false, false),
         };
-        if !(is_understood && is_exact) {
+        // A result in a register leaves the function without any instruction naming it.
+        let results = &program.function(site.0).returns;
+        let may_be_returned = results.iter().any(|result| result.space == Space::Register);
+        if !is_understood || !is_exact || may_be_returned {
             self.pin(&roots, instruction.line);
         }
         self.join(&roots);

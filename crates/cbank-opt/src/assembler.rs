@@ -19,12 +19,24 @@ pub trait Assembler {
 pub struct Assembly {
     pub(crate) cubin: Vec<u8>,
     pub(crate) log: String,
+    pub(crate) is_jit: bool,
 }
 
 impl Assembly {
     /// Takes the cubin, and what `-v` printed.
     pub fn new(cubin: Vec<u8>, log: String) -> Self {
-        Self { cubin, log }
+        let is_jit = false;
+        Self { cubin, log, is_jit }
+    }
+
+    /// Marks it as only a forecast of what a later GPU's driver will make of the PTX. The promises are
+    /// kept there too, but the placements are not chosen for it.
+    #[must_use]
+    pub fn jit(self) -> Self {
+        Self {
+            is_jit: true,
+            ..self
+        }
     }
 }
 
@@ -38,7 +50,8 @@ impl Assembly {
 #[derive(Debug, Clone)]
 pub struct Ptxas {
     program: PathBuf,
-    targets: Vec<Vec<OsString>>,
+    /// The flags of each run, and whether it is a forecast.
+    targets: Vec<(Vec<OsString>, bool)>,
 }
 
 impl Ptxas {
@@ -52,9 +65,20 @@ impl Ptxas {
 
     /// Adds one run, with every flag of the real build except the input and the output.
     #[must_use]
-    pub fn target(mut self, flags: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+    pub fn target(self, flags: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        self.with(flags, false)
+    }
+
+    /// Adds a run for a later GPU whose driver may compile the PTX; see [`Assembly::jit`]. It is left
+    /// out if this ptxas cannot build the module for that GPU.
+    #[must_use]
+    pub fn jit_target(self, flags: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        self.with(flags, true)
+    }
+
+    fn with(mut self, flags: impl IntoIterator<Item = impl Into<OsString>>, is_jit: bool) -> Self {
         self.targets
-            .push(flags.into_iter().map(Into::into).collect());
+            .push((flags.into_iter().map(Into::into).collect(), is_jit));
         self
     }
 }
@@ -73,16 +97,19 @@ impl Assembler for Ptxas {
         // ptxas refuses a byte-order mark, and any other such character even in a comment.
         let ascii = ptx.replace(|c: char| !c.is_ascii() || c == '\0', " ");
         fs::write(&input, ascii).map_err(describe)?;
-        let run = |flags: &Vec<OsString>| {
+        let mut assemblies = Vec::new();
+        for &(ref flags, is_jit) in &self.targets {
             let mut command = Command::new(&self.program);
             command.args(flags).args(["-v", "-lineinfo", "-o"]);
             let finished = command.args([&output, &input]).output().map_err(describe)?;
             let log = String::from_utf8_lossy(&finished.stderr).into_owned();
-            match finished.status.success() {
-                true => Ok(Assembly::new(fs::read(&output).map_err(describe)?, log)),
-                false => Err(format!("{log}ptxas ended with {}", finished.status)),
+            if finished.status.success() {
+                let cubin = fs::read(&output).map_err(describe)?;
+                assemblies.push(Assembly { cubin, log, is_jit });
+            } else if !is_jit {
+                return Err(format!("{log}ptxas ended with {}", finished.status));
             }
-        };
-        self.targets.iter().map(run).collect()
+        }
+        Ok(assemblies)
     }
 }

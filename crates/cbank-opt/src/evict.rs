@@ -27,10 +27,10 @@ pub(crate) fn spill_tables(
     let kernels = survey(&program, options.block, profile);
     let uses = AddressUses::find(&program);
     let spill = overflow::choose_spill(&program, &uses, &kernels, options, profile)?;
-    let (mut text, loads) = rewrite::spill::apply(&program, &uses, &spill, &Caps::new());
+    let (mut text, changed) = rewrite::spill::apply(&program, &uses, &spill, &Caps::new());
     // A module that overflows has no build of its own, and so no launches or results to keep.
     if !overflow::overflows(module) {
-        let (caps, violations) = check(&program, &uses, &spill, &loads, assembler)?;
+        let (caps, violations) = check(&program, &uses, &spill, &changed, assembler)?;
         text = rewrite::spill::apply(&program, &uses, &spill, &caps).0;
         for violation in violations {
             plan.notes.push(tolerate(&program, violation)?);
@@ -40,7 +40,7 @@ pub(crate) fn spill_tables(
         let spilled = kernel
             .reads
             .iter()
-            .filter(|read| loads.binary_search(&read.site()).is_ok());
+            .filter(|read| changed.binary_search(&read.site()).is_ok());
         let outcome = (Placement::Global, Why::Spilled);
         plan.reads
             .extend(spilled.map(|read| read.describe(&program, kernel, profile, outcome)));
@@ -61,21 +61,21 @@ fn check(
     program: &Program,
     uses: &AddressUses,
     spill: &Spill,
-    loads: &[Site],
+    changed: &[Site],
     assembler: Option<&dyn Assembler>,
 ) -> Result<(Caps, Vec<Violation>), Error> {
     let verifier = Verifier::new(program);
     let mut caps = Caps::new();
     let is_changed = |id| {
-        loads
+        changed
             .binary_search_by_key(&id, |&(function, _)| function)
             .is_ok()
     };
     let Some(assembler) = assembler else {
-        let changed = program.bodies().filter(|&(id, _)| is_changed(id));
+        let functions = program.bodies().filter(|&(id, _)| is_changed(id));
         return Ok((
             caps,
-            changed
+            functions
                 .filter_map(|(id, _)| verifier.unassembled(id))
                 .collect(),
         ));

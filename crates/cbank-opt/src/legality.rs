@@ -4,11 +4,11 @@ use cbank_model::{SHARED_ROW_BYTES, STATIC_SHARED_BYTES};
 use cbank_ptx::{Linkage, Operand, Space, Symbol, Term};
 use rustc_hash::FxHashSet;
 
-use crate::Placement;
 use crate::origin::{Origin, Root};
 use crate::program::{FunctionId, Program, Table};
 use crate::reason::Obstacle;
 use crate::survey::Read;
+use crate::{Options, Placement};
 
 /// The widest load, and so the alignment of every copy.
 pub(crate) const COPY_ALIGNMENT: u64 = 16;
@@ -19,6 +19,7 @@ const SWIZZLE_PERIOD: u64 = 1024;
 
 pub(crate) struct Legality<'p, 'a> {
     program: &'p Program<'p, 'a>,
+    is_relocatable: bool,
     has_const_pointer_parameter: bool,
 }
 
@@ -58,10 +59,11 @@ fn require(holds: bool, otherwise: Obstacle) -> Result<(), Obstacle> {
 }
 
 impl<'p, 'a> Legality<'p, 'a> {
-    pub fn new(program: &'p Program<'p, 'a>) -> Self {
+    pub fn new(program: &'p Program<'p, 'a>, options: &Options) -> Self {
         let mut params = program.module.functions.iter().flat_map(|it| &it.params);
         Self {
             program,
+            is_relocatable: options.is_relocatable(program.module),
             has_const_pointer_parameter: params.any(|param| param.points_to == Some(Space::Const)),
         }
     }
@@ -172,15 +174,22 @@ impl<'p, 'a> Legality<'p, 'a> {
                 }
             }
         }
-        let variables = used
-            .iter()
-            .filter_map(|&(at, symbol)| self.program.variable(at, symbol));
         let mut taken = 0u64;
-        for variable in variables.filter(|variable| variable.space == Space::Shared) {
+        for &(owner, symbol) in &used {
+            let variable = self.program.variable(owner, symbol);
+            let Some(variable) = variable.filter(|variable| variable.space == Space::Shared) else {
+                continue;
+            };
             let size = variable
                 .size
                 .filter(|_| variable.linkage != Linkage::Extern);
             let size = size.ok_or(Obstacle::DynamicShared)?;
+            // The linker gives such a variable one offset in all kernels, which may leave a gap before it.
+            let is_private = owner == kernel && matches!(symbol, Symbol::Local(_));
+            require(
+                is_private || !self.is_relocatable,
+                Obstacle::LinkerPlacesShared,
+            )?;
             taken = taken
                 .saturating_add(size)
                 .saturating_add(variable.align.max(COPY_ALIGNMENT));

@@ -25,8 +25,8 @@ pub struct Optimized {
 
 /// Optimizes PTX with no toolkit at hand.
 ///
-/// Results stay the same, but what only ptxas knows is not checked: a kernel may need more registers,
-/// and a uniform sweep is left where it is.
+/// What only ptxas knows is then not checked, so a kernel may need more registers. Uniform sweeps stay
+/// where they are, and so does every read in a function whose rounding could depend on the rewrite.
 pub fn optimize(ptx: &str, options: &Options) -> Result<Optimized, Error> {
     run(ptx, options, None)
 }
@@ -50,19 +50,20 @@ fn run(
     let module = Module::parse(ptx)?;
     let profile = Profile::for_arch(module.arch);
     let mut plan = Plan::default();
-    let moved = if overflow::needs_spill(&module, options) {
-        let spilled = spill_tables(&module, options, &profile, assembler, &mut plan)?;
-        let moved = move_reads(
+    let spilled = overflow::needs_spill(&module, options)
+        .then(|| spill_tables(&module, options, &profile, assembler, &mut plan));
+    let moved = match spilled.transpose()?.filter(|spilled| spilled != ptx) {
+        // What the second stage calls its input is then already a rewrite.
+        Some(spilled) => move_reads(
             &Module::parse(&spilled)?,
+            true,
             options,
             &profile,
             assembler,
             &mut plan,
-        );
-        // What the second stage calls its input is already a rewrite.
-        moved.map_err(Error::blamed_on_rewrite)?
-    } else {
-        move_reads(&module, options, &profile, assembler, &mut plan)?
+        )
+        .map_err(Error::blamed_on_rewrite)?,
+        None => move_reads(&module, false, options, &profile, assembler, &mut plan)?,
     };
     if moved.is_some() && assembler.is_none() {
         plan.notes.push(Note(Remark::LimitsUnchecked));
@@ -74,6 +75,7 @@ fn run(
 /// Returns the finished text, unless neither this nor a spill changed anything.
 fn move_reads(
     module: &Module,
+    is_spilled: bool,
     options: &Options,
     profile: &Profile,
     assembler: Option<&dyn Assembler>,
@@ -82,7 +84,7 @@ fn move_reads(
     let program = Program::for_reads(module)?;
     let kernels = survey(&program, options.block, profile);
     let mut baseline = assembler.map(|assembler| Baseline::new(assembler, module.source));
-    if let (Some(baseline), false) = (&mut baseline, plan.spilled.is_empty()) {
+    if let (Some(baseline), true) = (&mut baseline, is_spilled) {
         baseline.machines()?;
     }
     let sweeps = match options.place {
@@ -91,7 +93,7 @@ fn move_reads(
     };
     let chooser = Chooser {
         kernels: &kernels,
-        legality: &Legality::new(&program),
+        legality: &Legality::new(&program, options),
         profile,
         sweeps,
     };
@@ -115,8 +117,7 @@ fn move_reads(
         plan.notes
             .push(Note(Remark::BorrowedCosts { arch: module.arch }));
     }
-    let only_marked =
-        || (!plan.spilled.is_empty()).then(|| rewrite::apply(&program, &choices, &Caps::new()));
+    let only_marked = || is_spilled.then(|| rewrite::apply(&program, &choices, &Caps::new()));
     Ok(spliced.or_else(only_marked).map(|spliced| spliced.text))
 }
 

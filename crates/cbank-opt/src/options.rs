@@ -21,6 +21,17 @@ pub struct Options {
     pub relocatable: bool,
 }
 
+impl Options {
+    pub(crate) fn is_relocatable(&self, module: &cbank_ptx::Module) -> bool {
+        self.relocatable || module.needs_linking()
+    }
+
+    /// Whether a table may have left the bank in a unit that this one is linked with.
+    pub(crate) fn spills_elsewhere(&self, module: &cbank_ptx::Module) -> bool {
+        !self.spill.is_empty() && self.is_relocatable(module)
+    }
+}
+
 /// Which placements to use. It parses from `safe`, `fast` or a placement's name.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]

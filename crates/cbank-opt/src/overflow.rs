@@ -58,7 +58,20 @@ pub(crate) fn overflows(module: &Module) -> bool {
 }
 
 pub(crate) fn needs_spill(module: &Module, options: &Options) -> bool {
-    overflows(module) || constants(module).any(|(_, variable)| is_named(options, variable))
+    // A pointer from another unit may lead to a table that has left the bank there.
+    let takes_pointers_for_constant = || {
+        let mut opcodes = module
+            .functions
+            .iter()
+            .flat_map(|it| it.skim(module.source));
+        opcodes.any(|(opcode, _)| {
+            opcode.space() == Some(Space::Const)
+                && (opcode.has("to") || opcode.name() == "isspacep")
+        })
+    };
+    overflows(module)
+        || constants(module).any(|(_, variable)| is_named(options, variable))
+        || (options.spills_elsewhere(module) && takes_pointers_for_constant())
 }
 
 /// Moves the named tables, and then those that gain least from the bank until the rest fit.
@@ -70,7 +83,7 @@ pub(crate) fn choose_spill(
     profile: &Profile,
 ) -> Result<Spill, Error> {
     let module = program.module;
-    let can_convert = Legality::new(program).conversion(Space::Const);
+    let can_convert = Legality::new(program, options).conversion(Space::Const);
     let obstacle = |root: Root| match can_convert {
         Ok(()) => uses.pinning_line(root).map(|line| {
             (
@@ -80,6 +93,11 @@ pub(crate) fn choose_spill(
         }),
         Err(obstacle) => Some((None, obstacle.to_string())),
     };
+    let foreign = options.spills_elsewhere(module).then_some(Root::Converted);
+    if let Some(line) = foreign.and_then(|root| uses.pinning_line(root)) {
+        let message = "cannot spill: this takes a pointer for a constant one, and its table may have left the bank";
+        return Err(Error::new(ErrorKind::CannotSpill, Some(line), message));
+    }
     let mut moved = BTreeSet::new();
     for (root, variable) in constants(module).filter(|(_, variable)| is_named(options, variable)) {
         if let Some((line, why)) = obstacle(root) {
@@ -93,7 +111,7 @@ pub(crate) fn choose_spill(
         moved.insert(root);
     }
 
-    let relocatable = options.relocatable || module.needs_linking();
+    let relocatable = options.is_relocatable(module);
     let is_ours = |variable: &Variable| !relocatable || variable.linkage == Linkage::Internal;
     let candidates = constants(module).filter(|(root, it)| is_ours(it) && !moved.contains(root));
     let mut candidates: Vec<_> = candidates
@@ -124,7 +142,7 @@ pub(crate) fn choose_spill(
     if bank_bytes(module, &moved) > BANK_BYTES {
         moved.extend(needed.iter().map(|(root, _)| *root));
     }
-    let affected = uses.addressed_with(moved.iter().copied());
+    let affected = uses.addressed_with(moved.iter().copied().chain(foreign));
     let generic = uses.with_partners(affected.difference(&moved).copied().collect());
     let global = &moved - &generic;
     Ok(Spill {

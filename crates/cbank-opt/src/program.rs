@@ -147,14 +147,15 @@ impl<'m, 'a> Program<'m, 'a> {
         Reach { functions, is_open }
     }
 
-    /// The functions whose code can end up in this one's: those it calls, and through a pointer any.
+    /// The functions whose code can end up in this one's: those it calls, and any at all through a pointer
+    /// or a name with no body, which may be an alias.
     pub fn possible_callees(&self, root: FunctionId) -> Vec<FunctionId> {
         let mut functions = self.reach(root).functions;
         let mut calls = functions
             .iter()
             .filter_map(|&id| self.find_body(id))
             .flat_map(|it| &it.calls);
-        if calls.any(|(_, callee)| callee.is_none()) {
+        if calls.any(|(_, callee)| callee.is_none_or(|id| self.function(id).body.is_none())) {
             functions.extend(
                 self.bodies()
                     .map(|(id, _)| id)

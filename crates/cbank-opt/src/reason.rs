@@ -45,6 +45,7 @@ pub(crate) enum Obstacle {
     UncertainOrigin,
     InDeviceFunction,
     DynamicShared,
+    LinkerPlacesShared,
     UnknownCallee,
     OverlapsEarlierGrid,
     UndefinedSize,
@@ -59,6 +60,7 @@ pub(crate) enum Harm {
     Spills { bytes: u64 },
     Stack { bytes: u64 },
     SharedMemory,
+    NoLongerBuilds { arch: u32 },
     Rounding { line: u32 },
     RoundingUnchecked { line: u32 },
 }
@@ -105,6 +107,9 @@ impl fmt::Display for Obstacle {
             Self::UncertainOrigin => "not every path to the address starts at one table",
             Self::InDeviceFunction => "the read is in a function that was not inlined",
             Self::DynamicShared => "the kernel can reach dynamic shared memory",
+            Self::LinkerPlacesShared => {
+                "the linker decides how much shared memory the kernel holds"
+            }
             Self::UnknownCallee => "the kernel calls code that this module does not fix",
             Self::OverlapsEarlierGrid => "the kernel may start before an earlier one ends",
             Self::UndefinedSize => "this module does not define the table's size",
@@ -122,6 +127,9 @@ impl fmt::Display for Harm {
             }
             Self::Spills { bytes } => write!(formatter, "{bytes} B more of register spills"),
             Self::Stack { bytes } => write!(formatter, "{bytes} B more of stack"),
+            Self::NoLongerBuilds { arch } => {
+                write!(formatter, "it no longer assembles for sm_{arch}")
+            }
             Self::SharedMemory => formatter.write_str("more shared memory"),
             Self::Rounding { line } => {
                 write!(

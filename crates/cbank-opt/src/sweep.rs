@@ -76,15 +76,18 @@ fn swept_bytes(reads: &[&Read], assumed_rounds: f64) -> u64 {
 }
 
 impl Suspect {
-    /// One PTX feeds every architecture, so a move has to pay on all of them.
+    /// One PTX feeds every architecture that is built, so a move has to pay on all of them.
     pub fn is_confirmed(&self, program: &Program, machines: &[Machine]) -> bool {
-        machines.iter().all(|machine| {
-            let mut lines = self
-                .sites
-                .iter()
-                .map(|&site| program.instruction(site).line);
-            Profile::for_arch(machine.arch).cliff.is_some()
-                && lines.any(|line| machine.reads_through_uniform_register(line))
-        })
+        machines
+            .iter()
+            .filter(|machine| !machine.is_jit)
+            .all(|machine| {
+                let mut lines = self
+                    .sites
+                    .iter()
+                    .map(|&site| program.instruction(site).line);
+                Profile::for_arch(machine.arch).cliff.is_some()
+                    && lines.any(|line| machine.reads_through_uniform_register(line))
+            })
     }
 }

@@ -56,6 +56,10 @@ fn arithmetic_keeps_count_of_the_addresses() {
             "ld.param.u64 %rd1, [out]; atom.add.u32 %i, [%rd1], 1;",
             (32, 32),
         ),
+        (
+            "setp.eq.u32 %p0, %r2, 0; bar.red.popc.u32 %i, 0, %p0;",
+            (1, 1),
+        ),
         (".local .b32 own; ld.local.u32 %i, [own];", (32, 32)),
         ("future.op.u32 %i, %r1;", (32, 32)),
         (&format!("{GLOBAL_INDEX} shr.u32 %i, %i, 5;"), (1, 32)),

@@ -92,6 +92,18 @@ fn staging_is_refused_where_it_could_be_wrong() {
 }
 
 #[test]
+fn staging_is_refused_beside_shared_variables_that_the_linker_places() {
+    let ptx = module(
+        ".shared .b32 common;",
+        &format!("st.shared.u32 [common], 1; {READ}"),
+    );
+    let mut options = options("shared");
+    assert_eq!(outcome(&checked(&ptx, &options)).0, Shared);
+    options.relocatable = true;
+    assert_eq!(outcome(&checked(&ptx, &options)).0, Global);
+}
+
+#[test]
 fn the_generic_path_is_refused_where_ptx_lacks_it() {
     let by_value = format!(
         "{HEADER}.entry k(.param .align 4 .b8 table[1024]) {{ {REGISTERS} mov.u32 %i, %tid.x; {} }}",

@@ -226,6 +226,42 @@ fn a_move_that_could_change_rounding_is_withdrawn() {
     );
 }
 
+#[test]
+fn a_product_is_followed_through_the_stack_and_through_conversions() {
+    for copy in [
+        ".local .b32 slot; st.local.f32 [slot], %f1; ld.local.f32 %f2, [slot];",
+        "cvt.f32.f32 %f2, %f1;",
+    ] {
+        let body = format!(
+            "mov.b32 %f0, %r2; mul.f32 %f1, %f0, %f0; {copy} {READ} add.f32 %f3, %f2, %f0;"
+        );
+        let blind = optimize(&module("", &body), &options("safe")).unwrap();
+        assert!(outcome(&blind).1.contains("might round"), "{copy}");
+    }
+}
+
+#[test]
+fn a_kernel_that_calls_through_an_alias_is_checked() {
+    let ptx = program("tests/cases/linked-callee-registers.cu", &[]);
+    let (before, after) = ptx.split_once(".visible .entry").unwrap();
+    let callee = "_Z8stir_oneji";
+    let alias = format!(".func (.param .b32 r) twin(.param .b32 a);\n.alias twin, {callee};\n");
+    let ptx = format!(
+        "{before}{alias}.visible .entry{}",
+        after
+            .replace(callee, "twin")
+            .replace(".maxntid 1024", ".maxntid 32")
+    );
+    let limit = cbank_model::register_ceiling(90, registers(&ptx, &["-arch=sm_90"]));
+    assert!(
+        registers(
+            &optimize(&ptx, &options("safe")).unwrap().ptx,
+            &["-arch=sm_90"]
+        ) > limit
+    );
+    assert!(registers(&checked(&ptx, &options("safe")).ptx, &["-arch=sm_90"]) <= limit);
+}
+
 /// Passes everything to ptxas, after making one replacement in each rewrite.
 struct Tampering(&'static str, &'static str);
 

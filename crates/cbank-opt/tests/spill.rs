@@ -103,6 +103,20 @@ fn a_pointer_passed_to_a_function_follows_its_table() {
 }
 
 #[test]
+fn a_pointer_from_another_unit_may_lead_to_a_spilled_table() {
+    let ptx = module("", "cvta.to.const.u64 %a, %rd0; ld.const.u32 %v, [%a];");
+    let mut options = spilling("elsewhere");
+    assert_eq!(checked(&ptx, &options).ptx, ptx);
+    options.relocatable = true;
+    assert!(!checked(&ptx, &options).ptx.contains("ld.const"));
+    let asks = module("", "isspacep.const %p0, %rd0;");
+    assert_eq!(
+        optimize(&asks, &options).unwrap_err().kind(),
+        ErrorKind::CannotSpill
+    );
+}
+
+#[test]
 fn differences_of_addresses_do_not_pin_a_table() {
     let body = "mov.u64 %rd1, table; mad.wide.u32 %a, %i, 4, %rd1; sub.s64 %rd2, 64, %a; add.s64 %rd2, %rd1, %rd2;
         st.global.u64 [%rd0], %rd2; setp.lt.u64 %p0, %rd1, %a; ld.const.u32 %v, [%a];";
@@ -124,6 +138,14 @@ fn a_table_whose_address_cannot_be_followed_stays() {
         ),
         ("", "mov.u64 %a, table;\nsetp.eq.u64 %p0, %a, 0; // here"),
         (".global .u64 pointer = table; // here", ""),
+        (
+            "",
+            "cvta.const.u64 %a, table;\nisspacep.const %p0, %a; // here",
+        ),
+        (
+            ".func (.reg .b64 r) f() {\nmov.u64 r, table; // here\nret; }",
+            "",
+        ),
     ] {
         let ptx = module(declarations, body);
         let error = optimize(&ptx, &spilling("table")).unwrap_err();

@@ -67,6 +67,24 @@ impl<'a> Lexer<'a> {
         self.position += memchr::memchr(b'\n', self.rest()).unwrap_or(self.rest().len());
     }
 
+    /// Skips the rest of a `.loc`, `.file` or `.target`. They have no semicolon, and a statement may
+    /// follow on the same line.
+    pub fn skip_unterminated(&mut self, directive: &str) {
+        let mut starts_item = directive == ".target";
+        loop {
+            let mut ahead = self.clone();
+            starts_item = match ahead.next() {
+                Some(Token::Punctuation(',' | '+')) => true,
+                // A label follows.
+                Some(Token::Word("function_name")) => true,
+                Some(Token::Word(word)) if starts_item || parse_integer(word).is_some() => false,
+                Some(Token::Text(_) | Token::Directive(".debug_str")) => false,
+                _ => return,
+            };
+            *self = ahead;
+        }
+    }
+
     pub fn peek(&self) -> Option<Token<'a>> {
         self.clone().next()
     }

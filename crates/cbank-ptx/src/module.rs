@@ -181,7 +181,7 @@ impl<'a> Module<'a> {
                 if let (Some(number), Some(Token::Text(path))) = (ahead.integer(), ahead.next()) {
                     self.files.push((number as u32, path));
                 }
-                scanner.lexer.skip_line();
+                scanner.lexer.skip_unterminated(directive);
             }
             ".section" => {
                 let close = scanner.lexer.find(|&t| t == Token::Punctuation('}'));

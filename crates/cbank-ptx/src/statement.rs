@@ -168,7 +168,7 @@ impl<'a> Scanner<'a> {
             _ => return Err(unexpected(line, head.of(self.source), "a statement")),
         };
         match kind {
-            Kind::Location => self.lexer.skip_line(),
+            Kind::Location => self.lexer.skip_unterminated(head.of(self.source)),
             Kind::Directive | Kind::Instruction => self.finish_statement(line)?,
             _ => {}
         }

@@ -78,6 +78,19 @@ fn strings_comments_and_sections_hide_their_punctuation() {
 }
 
 #[test]
+fn a_statement_may_share_a_line_with_a_directive_that_has_no_semicolon() {
+    let text = kernel(".loc 1 2 3 exit; .loc 1 4 5, function_name $L+8, inlined_at 1 2 3 ret;")
+        + ".file 1 \"a.cu\", 17, 20 .const .b8 t[4];";
+    let code = code_of(&text);
+    let found = code
+        .instructions
+        .iter()
+        .map(|it| (it.opcode.text(), it.location.unwrap().line));
+    assert_eq!(found.collect::<Vec<_>>(), [("exit", 2), ("ret", 4)]);
+    assert_eq!(Module::parse(&text).unwrap().variables[0].name, "t");
+}
+
+#[test]
 fn files_read_the_same_however_they_were_saved() {
     let clean = kernel("mov.u32 %r1, 1;\nret;");
     for text in [

@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow, ensure};
 use cbank_opt::{ErrorKind, Optimized, Options, Ptxas};
 
 use crate::settings::Settings;
-use crate::tools::{self, Nvcc};
+use crate::tools::{self, Nvcc, Targets};
 use crate::{files, report, terminal};
 
 /// Rewrite one .ptx or .cu file, and print what was done with each table
@@ -99,7 +99,7 @@ fn compile(source: &Path, flags: &[OsString]) -> Result<Input> {
         ptx,
         name: format!("the PTX of {}", source.display()),
         relocatable: unit.is_some_and(|unit| unit.relocatable),
-        ptxas: unit.map(|unit| unit.assembler(nvcc.beside("ptxas"))),
+        ptxas: unit.map(|unit| unit.targets.assembler(nvcc.beside("ptxas"))),
     })
 }
 
@@ -107,10 +107,8 @@ fn load(path: &Path, relocatable: bool) -> Result<Input> {
     let ptx = files::read_ptx(path)?;
     let ptxas = tools::find("ptxas").ok().and_then(|program| {
         let module = cbank_ptx::Module::parse(&ptx).ok()?;
-        let arch = format!("-arch={}", module.target.replace("compute", "sm"));
-        let separately =
-            (relocatable || module.needs_linking()).then(|| "--compile-only".to_owned());
-        Some(Ptxas::new(program).target(std::iter::once(arch).chain(separately)))
+        let separately = (relocatable || module.needs_linking()).then(|| "--compile-only".into());
+        Some(Targets::new(module.target, separately.into_iter().collect()).assembler(program))
     });
     Ok(Input {
         ptx,

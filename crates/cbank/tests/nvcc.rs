@@ -126,6 +126,61 @@ fn the_sass_and_the_ptx_of_every_architecture_are_rewritten() {
 }
 
 #[test]
+fn embedded_ptx_keeps_its_limits_on_the_gpus_that_will_compile_it() {
+    let build = Build::new();
+    run(&mut build.hooked(&[
+        "-arch=sm_75",
+        "-fatbin",
+        &case("cooperative-full-occupancy"),
+        "-o",
+        "k.fatbin",
+    ]));
+    let bytes = fs::read(build.path("k.fatbin")).unwrap();
+    let binary = Binary::parse(&bytes).unwrap();
+    let ptx = binary.units[0]
+        .entries
+        .iter()
+        .find(|it| it.kind() == EntryKind::Ptx)
+        .unwrap();
+    fs::write(build.path("k.ptx"), &*ptx.text().unwrap()).unwrap();
+    let log = stderr_of(Command::new(tool("ptxas")).current_dir(&build.0).args([
+        "-v",
+        "-arch=sm_90",
+        "k.ptx",
+    ]));
+    assert!(
+        log.contains("Used 32 registers") && ptx.text().unwrap().contains("cvta.const"),
+        "{log}"
+    );
+}
+
+#[test]
+fn pipes_timings_and_verbose_output_work_as_with_nvcc() {
+    let build = Build::new();
+    let script = "\"$0\" nvcc -optf <(echo -ptx -arch=sm_90) --time times.csv -v \"$1\" -o - | cat";
+    let mut shell = Command::new("bash");
+    shell.current_dir(&build.0).env("PATH", path_with_toolkit());
+    let output = run(shell.args(["-c", script, env!("CARGO_BIN_EXE_cbank"), SOURCE]));
+    assert!(
+        String::from_utf8(output.stdout)
+            .unwrap()
+            .contains(REWRITE_MARKER)
+    );
+    assert!(
+        String::from_utf8(output.stderr)
+            .unwrap()
+            .contains("#$ LIBRARIES=")
+    );
+    assert_eq!(
+        fs::read_to_string(build.path("times.csv"))
+            .unwrap()
+            .matches("cicc")
+            .count(),
+        1
+    );
+}
+
+#[test]
 fn a_file_with_nothing_to_move_is_built_identically_and_silently() {
     let build = Build::new();
     let filter = repository_path("benchmarks/workloads/filter.cu");

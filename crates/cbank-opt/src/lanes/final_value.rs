@@ -86,6 +86,17 @@ impl Expander<'_, '_> {
 
     /// A value as a sum of others, if its instruction is linear.
     fn parts(&self, value: Value) -> Option<Vec<(Value, i64)>> {
+        if let Value::Assigned(at, _) = value
+            && let widening = &self.body.code.instructions[at]
+            && let ("cvt.u64.u32" | "cvt.s64.s32", None, [source]) =
+                (widening.opcode.text(), widening.guard, widening.sources())
+        {
+            let source = through_copies(
+                self.body,
+                self.body.flow.value_before(at, source.register()?),
+            );
+            return (source == self.start).then(|| vec![(source, 1)]);
+        }
         let (at, opcode, [a, b]) = self.binary(value)?;
         let source = |operand: &Operand| Some(self.body.flow.value_before(at, operand.register()?));
         let constant = b.integer().map(|it| it as i64);

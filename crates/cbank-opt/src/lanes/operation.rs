@@ -83,6 +83,8 @@ pub(super) enum Operation {
     Pure,
     /// Gives one value to all the lanes that the last operand names.
     Collective,
+    /// Gives one value to the whole block.
+    BlockWide,
     /// `shfl`, with a flag for the form that names its source lane.
     Shuffle(bool),
     /// Anything else: each lane may get its own value.
@@ -103,6 +105,7 @@ impl Operation {
             "selp" => Self::Select,
             "ld" | "ldu" => Self::Load(integer),
             "vote" | "redux" | "activemask" => Self::Collective,
+            "bar" | "barrier" => Self::BlockWide,
             "shfl" => Self::Shuffle(opcode.has("idx")),
             "abs" | "add" | "and" | "bfe" | "bfi" | "bfind" | "bmsk" | "brev" | "clz" | "cnot"
             | "copysign" | "cos" | "cvt" | "div" | "dp2a" | "dp4a" | "ex2" | "fma" | "fns"

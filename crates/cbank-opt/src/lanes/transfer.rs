@@ -46,6 +46,7 @@ pub(super) fn result(operation: Operation, inputs: &[&Fact]) -> Fact {
         // The load itself is the culprit: that is where an index becomes data.
         (Operation::Load(integer), _) => return Fact::function_of(all(), extended(integer)),
         (Operation::PerLane(integer), _) => return Fact::varying(extended(integer)),
+        (Operation::BlockWide, _) => Fact::uniform(Bounds::ANY),
         (Operation::Collective, _) => Fact::function_of(all().next_back().into_iter(), Bounds::ANY),
         (Operation::Shuffle(names_lane), [value, lane, clamp, ..]) => {
             let whole_warp = clamp.bounds.constant() == Some(31);

@@ -12,7 +12,7 @@ use crate::origin::Root;
 use crate::overflow::Spill;
 use crate::program::{Program, Site, Table};
 
-/// Returns the new text, and the loads that no longer read the bank, in order.
+/// Returns the new text, and the instructions that changed, in order.
 pub(crate) fn apply(
     program: &Program,
     uses: &AddressUses,
@@ -33,7 +33,7 @@ pub(crate) fn apply(
         }
     }
 
-    let mut loads = Vec::new();
+    let mut changed = Vec::new();
     for (site, roots) in &uses.sites {
         let instruction = program.instruction(*site);
         let mut terms = instruction.operands.iter().flat_map(Operand::terms);
@@ -50,9 +50,9 @@ pub(crate) fn apply(
             "ld" if !by_name => load_opcode(instruction, ""),
             _ => continue,
         };
-        loads.extend(opcode.starts_with("ld").then_some(*site));
+        changed.push(*site);
         edits.replace(instruction.opcode_span, opcode);
     }
     cap_registers(module, caps, &mut edits);
-    (edits.apply(module.source).text, loads)
+    (edits.apply(module.source).text, changed)
 }

@@ -47,6 +47,8 @@ pub(super) struct Unit {
 #[derive(Debug)]
 pub(crate) struct Machine {
     pub arch: u32,
+    /// Whether it only forecasts what a driver will make.
+    pub is_jit: bool,
     pub(super) is_relocatable: bool,
     /// Whether the instructions could be decoded and tied to lines.
     pub(super) has_lines: bool,
@@ -140,6 +142,7 @@ impl Machine {
             .map(|function| function.name.to_string());
         let mut machine = Self {
             arch: cubin.arch(),
+            is_jit: assembly.is_jit,
             is_relocatable: cubin.is_relocatable(),
             has_lines,
             units: names.zip(units).collect(),

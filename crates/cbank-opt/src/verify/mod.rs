@@ -95,7 +95,23 @@ impl<'p, 'a> Verifier<'p, 'a> {
         allowance: impl Fn(FunctionId) -> Option<Allowance>,
     ) -> Vec<Violation> {
         let mut violations = Vec::new();
-        for (before, after) in before.iter().zip(after) {
+        let mut after = after.iter().peekable();
+        for before in before {
+            let Some(after) =
+                after.next_if(|it| (it.arch, it.is_jit) == (before.arch, before.is_jit))
+            else {
+                let harm = Harm::NoLongerBuilds { arch: before.arch };
+                let changed = self
+                    .program
+                    .bodies()
+                    .filter(|&(id, _)| allowance(id).is_some());
+                violations.extend(changed.map(|(function, _)| Violation {
+                    function,
+                    harm,
+                    cap: None,
+                }));
+                continue;
+            };
             for (name, new) in &after.units {
                 if let Some(Symbol::Function(id)) = self.program.module.lookup(name)
                     && let Some(old) = before.units.get(name)
@@ -182,18 +198,18 @@ impl Comparison<'_, '_, '_> {
             frame.saturating_sub(*self.old.frames.get(name).unwrap_or(&0))
         };
         let stack = self.new.frames.iter().map(growth).sum();
+        // A forecast answers for the launches that must still work, and not for speed.
+        let allowed = if self.machine.is_jit {
+            u64::MAX
+        } else {
+            allowance.spill_bytes
+        };
         let is_sized_to_fit = self.old.is_kernel && !self.makes_calls();
-        if stack
-            > if is_sized_to_fit {
-                allowance.spill_bytes
-            } else {
-                0
-            }
-        {
+        if stack > if is_sized_to_fit { allowed } else { 0 } {
             return Some(Harm::Stack { bytes: stack });
         }
         let bytes = self.new.spill_bytes.saturating_sub(self.old.spill_bytes);
-        (bytes > allowance.spill_bytes).then_some(Harm::Spills { bytes })
+        (bytes > allowed).then_some(Harm::Spills { bytes })
     }
 
     fn rounding(&self) -> Option<Harm> {

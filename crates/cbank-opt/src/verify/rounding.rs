@@ -3,9 +3,9 @@
 //! ptxas may fuse a `mul` and an `add` that have no rounding modifier, which rounds once instead of
 //! twice. It fuses within a basic block, after unrolling. A rewrite changes how far it unrolls, so a
 //! product that crosses from one block or round into another can be fused in one build and not in the
-//! other. Here such sums are found, and the two builds' machine code is compared at every sum.
+//! other. So can one that passes through the stack. Here such sums are found, and the two builds' machine code is compared at every sum.
 
-use cbank_ptx::{Instruction, Operand, Register};
+use cbank_ptx::{Instruction, Operand, Space};
 
 use super::machine::{Arithmetic, Unit};
 use crate::program::Body;
@@ -50,12 +50,31 @@ fn is_sum(instruction: &Instruction) -> bool {
     matches!(instruction.opcode.name(), "add" | "sub") && open_float_type(instruction).is_some()
 }
 
+/// A conversion to the same type, such as `cvt.ftz.f32.f32`, which ptxas may drop.
+fn is_idle_conversion(instruction: &Instruction) -> bool {
+    let mut types = instruction.opcode.types();
+    let rounds = instruction.opcode.modifiers().any(|it| it.starts_with('r'));
+    instruction.opcode.name() == "cvt" && !rounds && types.next() == types.next()
+}
+
+/// Whether ptxas may keep what this load or store accesses in registers, so that it is only a copy.
+/// A rewrite's generic load can stop it from doing so.
+fn accesses_stack(body: &Body, instruction: &Instruction) -> bool {
+    let has_stack = || body.code.locals.iter().any(|it| it.space == Space::Local);
+    matches!(instruction.opcode.name(), "ld" | "st")
+        && instruction
+            .opcode
+            .space()
+            .map_or_else(has_stack, |it| it == Space::Local)
+}
+
 /// The operands whose value ptxas can see through the instruction.
 fn copied<'i, 'a>(instruction: &'i Instruction<'a>) -> &'i [Operand<'a>] {
     let sources = instruction.sources();
     match instruction.opcode.name() {
         "mov" | "neg" | "abs" => sources,
         "selp" => &sources[..sources.len().min(2)],
+        "cvt" if is_idle_conversion(instruction) => sources,
         _ => &[],
     }
 }
@@ -68,6 +87,7 @@ impl Sums {
         }
         let web_of = connect_copies(body);
         let mut webs = vec![Web::default(); web_of.len()];
+        webs[web_of[stack_of(body)]].is_loose = true;
         let mut written_in = vec![None; web_of.len()];
         for (id, instruction) in instructions.iter().enumerate() {
             let block = body.flow.block_of(id);
@@ -77,7 +97,7 @@ impl Sums {
             for register in instruction.written() {
                 written_in[register.index()] = block;
                 let web = &mut webs[web_of[register.index()]];
-                web.is_loose |= instruction.guard.is_some();
+                web.is_loose |= instruction.guard.is_some() || is_idle_conversion(instruction);
                 web.product_lines
                     .extend(is_product(instruction).then_some(instruction.line));
             }
@@ -170,6 +190,11 @@ impl Sums {
     }
 }
 
+/// The whole stack counts as one more register.
+fn stack_of(body: &Body) -> usize {
+    body.code.register_count()
+}
+
 /// For each register, one register that stands for all those that copies connect it to.
 fn connect_copies(body: &Body) -> Vec<usize> {
     fn find(parent: &mut [usize], mut at: usize) -> usize {
@@ -179,13 +204,24 @@ fn connect_copies(body: &Body) -> Vec<usize> {
         }
         at
     }
-    let mut parent: Vec<usize> = (0..body.code.register_count()).collect();
+    let mut parent: Vec<usize> = (0..=stack_of(body)).collect();
+    let mut connect = |a: usize, b: usize| {
+        let [a, b] = [a, b].map(|it| find(&mut parent, it));
+        parent[a] = b;
+    };
     for instruction in &body.code.instructions {
         for source in copied(instruction).iter().flat_map(Operand::registers) {
-            for written in instruction.written() {
-                let [a, b] = [source, written].map(|it: Register| find(&mut parent, it.index()));
-                parent[a] = b;
-            }
+            instruction
+                .written()
+                .for_each(|written| connect(source.index(), written.index()));
+        }
+        if accesses_stack(body, instruction) {
+            let data = instruction
+                .operands
+                .iter()
+                .filter(|it| !matches!(it, Operand::Address(..)));
+            data.flat_map(Operand::registers)
+                .for_each(|it| connect(it.index(), stack_of(body)));
         }
     }
     (0..parent.len()).map(|at| find(&mut parent, at)).collect()

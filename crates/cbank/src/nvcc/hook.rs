@@ -1,6 +1,8 @@
 //! cbank in the role of `cicc`: runs the real one, then rewrites the PTX that it made.
 
 use std::ffi::OsString;
+use std::fs;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
@@ -20,36 +22,69 @@ pub fn job_folder(words: &[OsString]) -> Option<PathBuf> {
 
 pub fn run(folder: &Path, words: &[OsString]) -> Result<ExitCode> {
     let job = Job::read(folder).context("cbank was started as `cicc`, but not by `cbank nvcc`")?;
-    let status = tools::run(Command::new(&job.cicc).args(words))?;
-    if !status.success() {
-        return Ok(tools::exit_code(status));
-    }
     let value = |flag| flag_value(words, flag).unwrap_or_default();
     let mut outcome = Outcome {
         source: value("--orig_src_file_name").display().to_string(),
         arch: value("-arch").display().to_string(),
         ..Outcome::default()
     };
-    let has = |flags: &[&str]| {
-        words
-            .iter()
-            .any(|word| flags.iter().any(|flag| word == flag))
-    };
+    let obstacle = obstacle(words);
+    outcome
+        .warnings
+        .extend(obstacle.map(|why| format!("not optimized: {why}")));
     let unit = job.units.iter().find(|unit| unit.arch == value("-arch"));
-    if has(&["-lto", "-olto", "-gen-lto-and-ptx"]) {
-        let warning =
-            "not optimized: with -dlto the linker builds from LTO IR, which cbank cannot rewrite";
-        outcome.warnings.push(warning.to_owned());
-    } else if has(&["--emit-optix-ir"]) {
-        outcome
-            .warnings
-            .push("not optimized: -optix-ir makes no PTX".to_owned());
-    } else if let Some(unit) = unit {
-        let rewritten = rewrite_or_retreat(&job, unit, Path::new(value("-o")), &mut outcome);
-        rewritten.with_context(|| outcome.source.clone())?;
+    let mut cicc = Command::new(&job.cicc);
+    let status = match unit.filter(|_| obstacle.is_none()) {
+        None => tools::run(cicc.args(words))?,
+        Some(unit) => {
+            // The real output may be a pipe or a terminal, which cannot be read back.
+            let scratch = tempfile::Builder::new()
+                .suffix(".ptx")
+                .tempfile_in(folder)?
+                .into_temp_path();
+            let output = words
+                .iter()
+                .position(|word| word == "-o")
+                .context("cicc has no output")?
+                + 1;
+            let status = tools::run(
+                cicc.args(&words[..output])
+                    .arg(&scratch)
+                    .args(words.iter().skip(output + 1)),
+            )?;
+            if status.success() {
+                let rewritten = rewrite_or_retreat(&job, unit, &scratch, &mut outcome);
+                rewritten.with_context(|| outcome.source.clone())?;
+                deliver(&scratch, Path::new(value("-o")))?;
+            }
+            status
+        }
+    };
+    if status.success() {
+        outcome.save(folder)?;
     }
-    outcome.save(folder)?;
-    Ok(ExitCode::SUCCESS)
+    Ok(tools::exit_code(status))
+}
+
+/// Why a rewrite of what this cicc makes would have no effect.
+fn obstacle(words: &[OsString]) -> Option<&'static str> {
+    words.iter().find_map(|word| match word.to_str()? {
+        "-lto" | "-olto" => {
+            Some("with -dlto the linker builds from LTO IR, which cbank cannot rewrite")
+        }
+        "--emit-optix-ir" => Some("-optix-ir makes no PTX"),
+        _ => None,
+    })
+}
+
+/// Writes the PTX as cicc would have.
+fn deliver(scratch: &Path, output: &Path) -> Result<()> {
+    let ptx = fs::read(scratch)?;
+    let written = match output == Path::new("-") {
+        true => io::stdout().write_all(&ptx),
+        false => fs::write(output, ptx),
+    };
+    written.with_context(|| format!("cannot write {}", output.display()))
 }
 
 /// Falls back to the spills alone, and then to the original. It fails only where the original would be
@@ -83,12 +118,12 @@ fn rewrite(
 ) -> Result<()> {
     let ptx = files::read_ptx(path)?;
     // nvcc has put its own toolkit first on PATH. Not even a fault in cbank may stop the user's build.
-    let optimize = || cbank_opt::optimize_with(&ptx, options, &unit.assembler("ptxas"));
+    let optimize = || cbank_opt::optimize_with(&ptx, options, &unit.targets.assembler("ptxas"));
     let optimized =
         std::panic::catch_unwind(optimize).map_err(|_| anyhow!("cbank hit a fault of its own"))?;
     let optimized = optimized.map_err(|error| locate("PTX", &error))?;
     if optimized.ptx != ptx {
-        files::replace(path, &optimized.ptx)?;
+        fs::write(path, &optimized.ptx)?;
         outcome.summary = Some(report::summary(&optimized.plan));
     }
     let warnings = optimized.plan.notes.iter().filter(|note| note.is_warning());

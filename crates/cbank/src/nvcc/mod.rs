@@ -9,12 +9,16 @@ mod job;
 mod log;
 
 use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use tempfile::TempPath;
 
 use crate::settings::Settings;
+use crate::terminal;
 use crate::tools::{self, Nvcc, Steps};
 use job::Job;
 use log::Level;
@@ -86,6 +90,8 @@ pub fn run(arguments: Arguments, compiler: Vec<OsString>) -> Result<ExitCode> {
         Some((path, flags)) if path != "nvcc" => (Nvcc::at(path), flags),
         _ => (Nvcc::find()?, compiler.get(1..).unwrap_or_default()),
     };
+    let (flags, _kept_until_the_end) = save_piped_options(flags)?;
+    let flags = &flags[..];
     let only_lists_steps = flags
         .iter()
         .any(|flag| flag == "--dryrun" || flag == "-dryrun");
@@ -118,6 +124,21 @@ pub fn run(arguments: Arguments, compiler: Vec<OsString>) -> Result<ExitCode> {
     Ok(tools::exit_code(status))
 }
 
+/// nvcc runs twice, and an options file that is a pipe can be read only once.
+fn save_piped_options(flags: &[OsString]) -> Result<(Vec<OsString>, Vec<TempPath>)> {
+    let (mut flags, mut copies) = (flags.to_vec(), Vec::new());
+    for at in 1..flags.len() {
+        let is_pipe = || fs::metadata(&flags[at]).is_ok_and(|it| it.file_type().is_fifo());
+        if (flags[at - 1] == "-optf" || flags[at - 1] == "--options-file") && is_pipe() {
+            let copy = tempfile::NamedTempFile::with_prefix("cbank-")?.into_temp_path();
+            fs::write(&copy, fs::read(&flags[at])?)?;
+            flags[at] = copy.as_os_str().to_owned();
+            copies.push(copy);
+        }
+    }
+    Ok((flags, copies))
+}
+
 fn run_hooked(
     nvcc: &Nvcc,
     flags: &[OsString],
@@ -126,6 +147,12 @@ fn run_hooked(
     level: Level,
 ) -> Result<std::process::ExitStatus> {
     let cicc = Path::new(steps.variable("CICC_PATH").unwrap_or(OsStr::new(""))).join("cicc");
+    if flags.iter().any(|flag| flag == "-v" || flag == "--verbose") {
+        // nvcc lists these only when it reads its profile, and CMake looks for them.
+        for (name, value) in &steps.environment {
+            terminal::print_aside(&format!("#$ {}={}\n", name.display(), value.display()));
+        }
+    }
     let mut command = nvcc.command();
     command
         .arg("--dont-use-profile")

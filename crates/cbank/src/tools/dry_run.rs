@@ -4,8 +4,9 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use cbank_opt::Ptxas;
 use serde::{Deserialize, Serialize};
+
+use super::Targets;
 
 #[derive(Debug, Default)]
 pub struct Steps {
@@ -22,11 +23,9 @@ pub struct Unit {
     /// Such as `compute_90`.
     pub arch: OsString,
     pub relocatable: bool,
+    pub targets: Targets,
     output: OsString,
-    /// The flags of each ptxas run that the PTX feeds.
-    targets: Vec<Vec<OsString>>,
-    /// For PTX that is only embedded or written out, the flags that its own architecture would get.
-    stand_in: Vec<OsString>,
+    is_embedded: bool,
 }
 
 /// The word after a flag.
@@ -56,18 +55,18 @@ impl Steps {
                 }
                 continue;
             }
-            let words: Vec<OsString> = shlex::bytes::Shlex::new(line)
-                .map(OsString::from_vec)
-                .collect();
+            let words = split_words(line);
             match words
                 .first()
                 .and_then(|program| Path::new(program).file_name()?.to_str())
             {
                 Some("cicc") => steps.units.extend(Unit::from_cicc(&words)),
                 Some("ptxas") => steps.add_ptxas(&words[1..]),
+                Some("fatbinary") => steps.add_fatbinary(&words),
                 _ => {}
             }
         }
+        steps.share_out_later_gpus();
         steps
     }
 
@@ -91,36 +90,75 @@ impl Steps {
             .iter_mut()
             .rfind(|unit| unit.output == words[input])
         {
-            Some(unit) => unit.targets.push(words[..input].to_vec()),
+            Some(unit) => unit.targets.built.push(words[..input].to_vec()),
             None => self.ptx_inputs.push(words[input].clone().into()),
         }
     }
+
+    /// A fatbin holds some units' PTX, with the ptxas flags that the driver is to use.
+    fn add_fatbinary(&mut self, words: &[OsString]) {
+        let flags = words
+            .iter()
+            .find_map(|word| word.as_bytes().strip_prefix(b"--cmdline="));
+        for unit in &mut self.units {
+            if words
+                .iter()
+                .any(|word| word.as_bytes().ends_with(unit.output.as_bytes()))
+            {
+                unit.is_embedded = true;
+                unit.targets.driver_flags = split_words(flags.unwrap_or_default());
+            }
+        }
+    }
+
+    /// A driver takes a cubin that fits its GPU, and otherwise the newest PTX that does.
+    fn share_out_later_gpus(&mut self) {
+        let cubins: Vec<u32> = self
+            .units
+            .iter()
+            .flat_map(|it| it.targets.built_archs())
+            .collect();
+        let embedded = self
+            .units
+            .iter()
+            .filter(|it| it.is_embedded && it.targets.is_portable());
+        let embedded: Vec<u32> = embedded.map(|unit| unit.targets.arch()).collect();
+        for unit in &mut self.units {
+            let own = unit.targets.arch();
+            let next = embedded.iter().copied().filter(|&arch| arch > own).min();
+            let is_kept = unit.is_embedded || unit.targets.built.is_empty();
+            let end = if is_kept {
+                next.unwrap_or(u32::MAX)
+            } else {
+                own
+            };
+            unit.targets.serve_only(own..end, &cubins);
+        }
+    }
+}
+
+fn split_words(line: &[u8]) -> Vec<OsString> {
+    shlex::bytes::Shlex::new(line)
+        .map(OsString::from_vec)
+        .collect()
 }
 
 impl Unit {
     fn from_cicc(words: &[OsString]) -> Option<Self> {
         let arch = flag_value(words, "-arch")?;
         let relocatable = words.iter().any(|word| word == "--device-c");
-        let mut stand_in = vec![format!("-arch={}", arch.to_str()?.replace("compute", "sm"))];
-        stand_in.extend(relocatable.then(|| "--compile-only".to_owned()));
-        stand_in.extend(
-            flag_value(words, "-maxreg").map(|it| format!("-maxrregcount={}", it.display())),
-        );
+        let limit =
+            flag_value(words, "-maxreg").map(|it| format!("-maxrregcount={}", it.display()));
+        let flags = relocatable
+            .then(|| "--compile-only".to_owned())
+            .into_iter()
+            .chain(limit);
         Some(Self {
             arch: arch.into(),
             relocatable,
+            targets: Targets::new(arch.to_str()?, flags.map(OsString::from).collect()),
             output: flag_value(words, "-o")?.into(),
-            targets: Vec::new(),
-            stand_in: stand_in.into_iter().map(OsString::from).collect(),
+            is_embedded: false,
         })
-    }
-
-    /// Assembles as the real build will.
-    pub fn assembler(&self, ptxas: impl Into<PathBuf>) -> Ptxas {
-        let targets = match self.targets.is_empty() {
-            true => std::slice::from_ref(&self.stand_in),
-            false => &self.targets,
-        };
-        targets.iter().fold(Ptxas::new(ptxas), Ptxas::target)
     }
 }

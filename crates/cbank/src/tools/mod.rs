@@ -2,6 +2,7 @@
 
 mod capture;
 mod dry_run;
+mod targets;
 
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
@@ -12,6 +13,7 @@ use anyhow::{Context, Result, ensure};
 
 pub use capture::{capture, disassemble};
 pub use dry_run::{Steps, Unit, flag_value};
+pub use targets::Targets;
 
 /// Finds one of the CUDA toolkit's programs on `PATH`, or else where a toolkit is usually named.
 pub fn find(name: &str) -> Result<PathBuf> {
@@ -83,6 +85,17 @@ impl Nvcc {
 
     /// What nvcc would do with these arguments.
     pub fn dry_run(&self, arguments: &[OsString]) -> Result<Steps> {
+        // Even a dry run appends to the file that `--time` names.
+        let is_timing = |word: &OsString| word == "--time" || word == "-time";
+        let is_dropped = |at: usize| {
+            let joined = ["--time=", "-time="]
+                .iter()
+                .any(|it| arguments[at].as_encoded_bytes().starts_with(it.as_bytes()));
+            joined || arguments[at.saturating_sub(1)..=at].iter().any(is_timing)
+        };
+        let arguments = (0..arguments.len())
+            .filter(|&at| !is_dropped(at))
+            .map(|at| &arguments[at]);
         let mut command = self.command();
         let output = command
             .arg("--dryrun")

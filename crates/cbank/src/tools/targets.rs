@@ -1,0 +1,85 @@
+//! The ptxas runs that tell what becomes of one PTX: in this build, and on later GPUs.
+
+use std::ffi::OsString;
+use std::ops::Range;
+use std::path::PathBuf;
+
+use cbank_opt::Ptxas;
+use serde::{Deserialize, Serialize};
+
+/// One architecture for each generation and size of SM.
+const FAMILIES: [u32; 7] = [70, 75, 80, 86, 90, 100, 120];
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Targets {
+    /// The PTX's own architecture, such as `90` or `90a`.
+    name: String,
+    /// The flags that a driver compiles the PTX with.
+    pub driver_flags: Vec<OsString>,
+    /// The flags of each ptxas run in the build.
+    pub built: Vec<Vec<OsString>>,
+    /// The architectures that have nothing but this PTX to go by.
+    later: Vec<u32>,
+}
+
+/// 90 for `sm_90a` and for `compute_90`.
+fn arch_number(name: &str) -> Option<u32> {
+    name.rsplit('_')
+        .next()?
+        .trim_end_matches(char::is_alphabetic)
+        .parse()
+        .ok()
+}
+
+impl Targets {
+    /// For PTX that stands alone, which any later GPU may compile. `arch` is `sm_90` or `compute_90`.
+    pub fn new(arch: &str, driver_flags: Vec<OsString>) -> Self {
+        let name = arch.rsplit('_').next().unwrap_or(arch);
+        // An `a` or `f` target runs nowhere else.
+        let is_later = |family: &u32| name.parse().is_ok_and(|own: u32| *family > own);
+        Self {
+            later: FAMILIES.into_iter().filter(is_later).collect(),
+            name: name.to_owned(),
+            driver_flags,
+            built: Vec::new(),
+        }
+    }
+
+    pub fn arch(&self) -> u32 {
+        arch_number(&self.name).unwrap_or(0)
+    }
+
+    /// Whether later GPUs can run it, which is not so for an `a` or `f` target.
+    pub fn is_portable(&self) -> bool {
+        !self.name.ends_with(char::is_alphabetic)
+    }
+
+    /// The architectures of the cubins that the build makes of it.
+    pub fn built_archs(&self) -> impl Iterator<Item = u32> {
+        let flags = self.built.iter().flatten();
+        flags.filter_map(|flag| arch_number(flag.to_str()?.strip_prefix("-arch=")?))
+    }
+
+    /// Leaves out the GPUs that another PTX or one of these cubins will serve.
+    pub fn serve_only(&mut self, archs: Range<u32>, cubins: &[u32]) {
+        let has_cubin = |arch: u32| {
+            cubins
+                .iter()
+                .any(|&cubin| cubin / 10 == arch / 10 && cubin <= arch)
+        };
+        self.later
+            .retain(|arch| archs.contains(arch) && !has_cubin(*arch));
+    }
+
+    pub fn assembler(&self, program: impl Into<PathBuf>) -> Ptxas {
+        let at_run_time = |arch: &dyn std::fmt::Display| {
+            [&[format!("-arch=sm_{arch}").into()], &self.driver_flags[..]].concat()
+        };
+        let mut ptxas = self.built.iter().fold(Ptxas::new(program), Ptxas::target);
+        if self.built.is_empty() {
+            ptxas = ptxas.target(at_run_time(&self.name));
+        }
+        let later = self.later.iter().map(|arch| at_run_time(arch));
+        later.fold(ptxas, Ptxas::jit_target)
+    }
+}
