@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::declaration::read_declaration;
-use crate::lexer::Lexer;
+use crate::lexer::{Lexer, Token};
 use crate::operand::read_operand;
 use crate::scopes::Scopes;
 use crate::statement::{Kind, Statement};
@@ -23,6 +23,8 @@ pub struct Code<'a> {
     registers: Vec<(&'a str, u32)>,
     /// Where each branch can go. A label at the very end gives the number of instructions.
     targets: FxHashMap<InstructionId, Vec<InstructionId>>,
+    /// The outermost call site from each of these instructions on, in rising order.
+    call_sites: Vec<(InstructionId, Option<Location>)>,
 }
 
 impl<'a> Code<'a> {
@@ -34,6 +36,7 @@ impl<'a> Code<'a> {
             scopes: Scopes::default(),
             labels: Labels::default(),
             location: None,
+            outermost: FxHashMap::default(),
         };
         builder.code.source = module.source;
         builder.code.instructions.reserve(function.statements.len());
@@ -86,6 +89,12 @@ impl<'a> Code<'a> {
         self.operand_span(instruction, index).of(self.source)
     }
 
+    /// For an instruction that was inlined, the call in this function's own source that led to it.
+    pub fn inlined_at(&self, instruction: InstructionId) -> Option<Location> {
+        let following = (self.call_sites).partition_point(|&(first, _)| first <= instruction);
+        self.call_sites[following.checked_sub(1)?].1
+    }
+
     pub(crate) fn targets(&self, branch: InstructionId) -> &[InstructionId] {
         self.targets.get(&branch).map_or(&[], Vec::as_slice)
     }
@@ -97,6 +106,8 @@ struct Builder<'m, 'a> {
     scopes: Scopes<'a>,
     labels: Labels<'a>,
     location: Option<Location>,
+    /// `inlined_at` names only the nearest call, whose own `.loc` came earlier and names the next.
+    outermost: FxHashMap<Location, Option<Location>>,
 }
 
 impl<'a> Builder<'_, 'a> {
@@ -113,12 +124,7 @@ impl<'a> Builder<'_, 'a> {
                 self.labels.close();
             }
             Kind::Label => self.labels.define(head, self.code.instructions.len()),
-            Kind::Location if head == ".loc" => {
-                let mut lexer = statement.tail(source);
-                let mut number = || lexer.integer().unwrap_or(0) as u32;
-                let (file, line, column) = (number(), number(), number());
-                self.location = (line > 0).then_some(Location { file, line, column });
-            }
+            Kind::Location if head == ".loc" => self.locate(statement.tail(source)),
             Kind::Location => {}
             Kind::Directive if head == ".branchtargets" => {
                 self.labels.list_targets(statement.tail(source));
@@ -127,6 +133,25 @@ impl<'a> Builder<'_, 'a> {
             Kind::Instruction => self.add_instruction(statement)?,
         }
         Ok(())
+    }
+
+    fn locate(&mut self, mut lexer: Lexer) {
+        fn read(lexer: &mut Lexer) -> Option<Location> {
+            let mut number = || lexer.integer().unwrap_or(0) as u32;
+            let (file, line, column) = (number(), number(), number());
+            (line > 0).then_some(Location { file, line, column })
+        }
+        self.location = read(&mut lexer);
+        let nearest = lexer.find(|&token| token == Token::Word("inlined_at"));
+        let call_site = (nearest.and_then(|_| read(&mut lexer)))
+            .map(|call| self.outermost.get(&call).copied().flatten().unwrap_or(call));
+        if let Some(location) = self.location {
+            self.outermost.insert(location, call_site);
+        }
+        let sites = &mut self.code.call_sites;
+        if sites.last().and_then(|&(_, site)| site) != call_site {
+            sites.push((self.code.instructions.len(), call_site));
+        }
     }
 
     fn declare(&mut self, statement: &Statement) {

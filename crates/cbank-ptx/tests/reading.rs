@@ -194,3 +194,20 @@ fn broken_text_gets_its_line_and_cause() {
         assert!(error.line == 7 && error.message.contains(cause), "{error}");
     }
 }
+
+#[test]
+fn an_inlined_instruction_knows_its_outermost_call() {
+    let text = ".version 8.0\n.target sm_90\n.entry k() {
+        .loc 1 9 3
+        .loc 2 5 1, function_name $L__a, inlined_at 1 9 3
+        .loc 2 2 1, function_name $L__b+4, inlined_at 2 5 1
+        membar.gl;
+        .loc 1 10 1
+        ret;
+    }";
+    let module = Module::parse(text).unwrap();
+    let code = Code::new(&module, &module.functions[0]).unwrap();
+    assert_eq!(code.instructions[0].location.map(|it| it.line), Some(2));
+    let call_line = |instruction| code.inlined_at(instruction).map(|it| it.line);
+    assert_eq!([call_line(0), call_line(1)], [Some(9), None]);
+}
