@@ -20,6 +20,8 @@ pub struct Binary<'a> {
     pub units: Vec<Unit<'a>>,
     /// Whether it is an executable or a shared library, rather than an input to a linker.
     pub is_linked: bool,
+    /// Whether the file is PTX text, so that the lines of its one module are its own lines.
+    pub is_ptx: bool,
     /// The files that a thin archive refers to, relative to its folder, for the caller to read.
     pub thin_members: Vec<String>,
 }
@@ -46,7 +48,12 @@ impl<'a> Binary<'a> {
         } else if bytes.starts_with(&fatbin::MAGIC) {
             Self::from_units(fatbin::containers(bytes)?)
         } else if let Some(arch) = ptx_header::target(bytes)? {
-            Self::from_units(vec![vec![Entry::uncompressed(EntryKind::Ptx, arch, bytes)]])
+            let binary =
+                Self::from_units(vec![vec![Entry::uncompressed(EntryKind::Ptx, arch, bytes)]])?;
+            Ok(Self {
+                is_ptx: true,
+                ..binary
+            })
         } else if bytes.is_empty() {
             Err(Error::NotCuda("the file is empty"))
         } else {

@@ -29,6 +29,31 @@ pub fn demangle(name: &str) -> Cow<'_, str> {
         })
 }
 
+/// A kernel's C++ name without its return type and parameters.
+pub fn short_name(kernel: &str) -> String {
+    let name = demangle(kernel);
+    let mut depth = 0;
+    let parameters = name.rfind(|c| {
+        depth += i32::from(c == ')') - i32::from(c == '(');
+        depth == 0
+    });
+    let end = parameters
+        .filter(|_| name.ends_with(')'))
+        .unwrap_or(name.len());
+    name[..end].trim_start_matches("void ").to_owned()
+}
+
+/// A table's C++ name. PTX keeps only a parameter's position, which counts from 0.
+pub fn table_name(kernel: &str, table: &str) -> String {
+    match table
+        .strip_prefix(kernel)
+        .and_then(|rest| rest.strip_prefix("_param_"))
+    {
+        Some(position) => format!("parameter {position}"),
+        None => demangle(table).into_owned(),
+    }
+}
+
 /// nvcc puts a `static` that is inside a namespace into one more, which it names after the file.
 fn without_file_namespace(name: String) -> String {
     match name.split_once("::") {

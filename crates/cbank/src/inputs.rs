@@ -7,7 +7,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use cbank_binary::Binary;
+use cbank_binary::{Binary, Entry, Unit};
 use memmap2::Mmap;
 
 use crate::terminal;
@@ -25,20 +25,54 @@ pub struct Inputs {
     nvcc_flags: Vec<OsString>,
 }
 
+/// One file's device code.
+pub struct Input<'a> {
+    pub path: &'a Path,
+    pub binary: &'a Binary<'a>,
+    /// Present when the file is a source, and `binary` is what nvcc made of it.
+    pub build: Option<Build<'a>>,
+}
+
+/// How a source was compiled.
+pub struct Build<'a> {
+    pub flags: &'a [OsString],
+    /// The PTX that the binary was made of, whether the flags embed it or not.
+    pub ptx_files: &'a [PathBuf],
+}
+
+/// The file that holds a unit, with the archive member if there is one: `libsolver.a(step.o)`.
+pub fn origin(file: &str, unit: &Unit) -> String {
+    match &unit.member {
+        Some(member) => format!("{file}({member})"),
+        None => file.to_owned(),
+    }
+}
+
+/// What an error calls one module of a file.
+pub fn describe(index: usize, unit: &Unit, entry: &Entry) -> String {
+    let member = unit.member.as_ref().map(|member| format!(" ({member})"));
+    format!(
+        "the {} module of unit {}{}",
+        entry.arch(),
+        index + 1,
+        member.unwrap_or_default()
+    )
+}
+
 /// What a verb made of each file that could be read.
 pub struct Outcome<T> {
     pub files: Vec<T>,
-    /// Whether some file could not be read. Its error has been printed.
-    pub failed: bool,
+    /// The files that could not be read, and why. Their errors have been printed.
+    pub failures: Vec<(PathBuf, String)>,
 }
 
 impl Inputs {
-    /// Gives each file's name and device code to `read`, one file at a time. A file that fails is
+    /// Gives each file's device code to `read`, one file at a time. A file that fails is
     /// reported, and does not stop the others. nvcc gets `own_flags` before the user's.
     pub fn read_each<T>(
         &self,
         own_flags: &[&str],
-        read: impl FnMut(&Path, &Binary) -> Result<T>,
+        read: impl FnMut(&Input) -> Result<T>,
     ) -> Outcome<T> {
         let mut walk = Walk {
             read,
@@ -49,7 +83,7 @@ impl Inputs {
             skipped: Vec::new(),
             outcome: Outcome {
                 files: Vec::new(),
-                failed: false,
+                failures: Vec::new(),
             },
         };
         for path in &self.paths {
@@ -62,7 +96,7 @@ impl Inputs {
                 first.display()
             ));
         }
-        if walk.outcome.files.is_empty() && !walk.outcome.failed {
+        if walk.outcome.files.is_empty() && walk.outcome.failures.is_empty() {
             for path in &self.paths {
                 walk.fail(path, anyhow!("no file with CUDA device code"));
             }
@@ -87,7 +121,7 @@ struct Walk<T, F> {
     outcome: Outcome<T>,
 }
 
-impl<T, F: FnMut(&Path, &Binary) -> Result<T>> Walk<T, F> {
+impl<T, F: FnMut(&Input) -> Result<T>> Walk<T, F> {
     fn visit(&mut self, path: &Path, origin: Origin) {
         let Err(error) = self.try_visit(path, origin) else {
             return;
@@ -105,7 +139,9 @@ impl<T, F: FnMut(&Path, &Binary) -> Result<T>> Walk<T, F> {
     }
 
     fn fail(&mut self, path: &Path, error: anyhow::Error) {
-        self.outcome.failed = true;
+        self.outcome
+            .failures
+            .push((path.to_owned(), format!("{error:#}")));
         terminal::error(&error.context(path.display().to_string()));
     }
 
@@ -128,18 +164,29 @@ impl<T, F: FnMut(&Path, &Binary) -> Result<T>> Walk<T, F> {
             // Source text is the one kind of input that its content cannot tell.
             Err(cbank_binary::Error::NotCuda(_)) if has_extension(path, &["cu"]) => {
                 let folder = tempfile::tempdir()?;
-                for output in compile(path, &self.nvcc_flags, folder.path())? {
-                    self.accept(path, &Binary::parse(&map(&output)?)?)?;
+                for (output, ptx_files) in compile(path, &self.nvcc_flags, folder.path())? {
+                    self.accept(path, &Binary::parse(&map(&output)?)?, Some(&ptx_files))?;
                 }
                 Ok(())
             }
-            binary => self.accept(path, &binary?),
+            binary => self.accept(path, &binary?, None),
         }
     }
 
-    fn accept(&mut self, path: &Path, binary: &Binary) -> Result<()> {
+    fn accept(
+        &mut self,
+        path: &Path,
+        binary: &Binary,
+        ptx_files: Option<&[PathBuf]>,
+    ) -> Result<()> {
         if !binary.units.is_empty() {
-            self.outcome.files.push((self.read)(path, binary)?);
+            let flags = &self.nvcc_flags;
+            let build = ptx_files.map(|ptx_files| Build { flags, ptx_files });
+            self.outcome.files.push((self.read)(&Input {
+                path,
+                binary,
+                build,
+            })?);
         }
         let members = binary
             .thin_members
@@ -161,8 +208,12 @@ fn sorted_entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(entries)
 }
 
-/// Compiles a source into `folder`, and returns the files that hold its device code.
-fn compile(source: &Path, flags: &[OsString], folder: &Path) -> Result<Vec<PathBuf>> {
+/// Compiles a source into `folder`, and returns the files that hold its device code, each with its PTX.
+fn compile(
+    source: &Path,
+    flags: &[OsString],
+    folder: &Path,
+) -> Result<Vec<(PathBuf, Vec<PathBuf>)>> {
     ensure!(
         !source.to_string_lossy().contains(['$', '`', '"', '\\']),
         "nvcc passes paths through a shell, so this one cannot hold $, `, \" or \\"
@@ -171,8 +222,10 @@ fn compile(source: &Path, flags: &[OsString], folder: &Path) -> Result<Vec<PathB
     let mut nvcc = Nvcc::find()?.command();
     nvcc.args(["--fatbin", "--keep", "--keep-dir"]).arg(folder);
     let output = tools::capture(nvcc.args(flags).arg(source).arg("-o").arg(&fatbin))?;
+    let mut kept = sorted_entries(folder)?;
+    kept.retain(|path| has_extension(path, &["ptx"]));
     if output.status.success() {
-        return Ok(vec![fatbin]);
+        return Ok(vec![(fatbin, kept)]);
     }
 
     let log = String::from_utf8_lossy(&output.stderr);
@@ -188,9 +241,10 @@ fn compile(source: &Path, flags: &[OsString], folder: &Path) -> Result<Vec<PathB
         "ptxas refused {}, so its PTX is read instead",
         source.display()
     ));
-    let mut kept = sorted_entries(folder)?;
-    kept.retain(|path| has_extension(path, &["ptx"]));
-    Ok(kept)
+    Ok(kept
+        .into_iter()
+        .map(|ptx| (ptx.clone(), vec![ptx]))
+        .collect())
 }
 
 fn map(path: &Path) -> Result<Mmap> {

@@ -1,12 +1,16 @@
 //! The `cbank` command line: one module for each verb. This is the only crate that prints.
 
+mod check;
+mod explain;
 mod files;
 mod inputs;
 mod inspect;
 mod nvcc;
 mod optimize;
+mod program;
 mod report;
 mod settings;
+mod table;
 mod terminal;
 mod tools;
 
@@ -34,6 +38,8 @@ enum Verb {
     Nvcc(nvcc::Arguments),
     Optimize(optimize::Arguments),
     Inspect(inspect::Arguments),
+    Check(check::Arguments),
+    Explain(explain::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -53,5 +59,7 @@ fn run(arguments: &[OsString]) -> anyhow::Result<ExitCode> {
         Verb::Nvcc(arguments) => nvcc::run(arguments, compiler),
         Verb::Optimize(arguments) => optimize::run(arguments),
         Verb::Inspect(arguments) => inspect::run(&arguments),
+        Verb::Check(arguments) => check::run(&arguments),
+        Verb::Explain(arguments) => explain::run(&arguments),
     }
 }

@@ -119,7 +119,7 @@ fn load(path: &Path, relocatable: bool) -> Result<Input> {
 }
 
 /// A ptxas that is too old or too new for the module is as good as none.
-fn optimize(
+pub fn optimize(
     ptx: &str,
     options: &Options,
     ptxas: Option<&Ptxas>,

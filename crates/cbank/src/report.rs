@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use cbank_binary::demangle;
+use cbank_binary::{demangle, short_name, table_name};
 use cbank_opt::{Placement, Plan, PlannedRead};
 
-use crate::terminal::{columns, count, plain};
+use crate::table::columns;
+use crate::terminal::{count, plain};
 
 /// One row for each kernel and table, then the spills and the notes.
 pub fn table(plan: &Plan) -> String {
@@ -22,7 +23,7 @@ pub fn table(plan: &Plan) -> String {
     rows.extend(groups.iter().map(|reads| row(reads)));
     let mut text = match groups.is_empty() {
         true => "no reads of constant data\n".to_owned(),
-        false => columns(&rows),
+        false => columns(&rows, 0),
     };
     for spilled in &plan.spilled {
         let size = spilled
@@ -59,31 +60,6 @@ fn row(reads: &[&PlannedRead]) -> [String; 5] {
         placements(reads.iter().map(|read| read.placement)),
         read.reason.to_string(),
     ]
-}
-
-/// A kernel's C++ name without its return type and parameters.
-pub fn short_name(kernel: &str) -> String {
-    let name = demangle(kernel);
-    let mut depth = 0;
-    let parameters = name.rfind(|c| {
-        depth += i32::from(c == ')') - i32::from(c == '(');
-        depth == 0
-    });
-    let end = parameters
-        .filter(|_| name.ends_with(')'))
-        .unwrap_or(name.len());
-    name[..end].trim_start_matches("void ").to_owned()
-}
-
-/// A table's C++ name. PTX keeps only a parameter's position, which counts from 0.
-pub fn table_name(kernel: &str, table: &str) -> String {
-    match table
-        .strip_prefix(kernel)
-        .and_then(|rest| rest.strip_prefix("_param_"))
-    {
-        Some(position) => format!("parameter {position}"),
-        None => demangle(table).into_owned(),
-    }
 }
 
 fn pattern(read: &PlannedRead) -> String {

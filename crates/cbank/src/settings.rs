@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use anyhow::{Context, Result};
-use cbank_opt::Options;
+use cbank_opt::{Block, Options};
 use serde::{Deserialize, Serialize};
 
 /// The settings as they were typed.
@@ -30,7 +30,7 @@ impl Settings {
     pub fn options(&self) -> Result<Options> {
         let mut options = Options::default();
         options.place = parse(self.place.as_deref(), "--place or CBANK_PLACE")?.unwrap_or_default();
-        options.block = parse(self.block.as_deref(), "--block or CBANK_BLOCK")?;
+        options.block = block(self.block.as_deref())?;
         let names = self
             .spill
             .iter()
@@ -42,6 +42,10 @@ impl Settings {
             .collect();
         Ok(options)
     }
+}
+
+pub fn block(text: Option<&str>) -> Result<Option<Block>> {
+    parse(text, "--block or CBANK_BLOCK")
 }
 
 /// An empty value counts as none, as in `CBANK_PLACE= make`.

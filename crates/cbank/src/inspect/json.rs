@@ -9,7 +9,7 @@ use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
 use super::load::{File, Listing, Module};
-use super::program::Program;
+use crate::program::Program;
 
 #[derive(Serialize)]
 struct Report<'a> {
@@ -137,7 +137,7 @@ fn listing(listing: &Listing) -> Value {
     json!({"function": listing.function, "lines": Value::from_iter(lines)})
 }
 
-fn place(program: &Program, id: SymbolId) -> Value {
+fn place(program: &Program<File>, id: SymbolId) -> Value {
     let (module, symbol) = program.locate(id);
     json!({
         "name": demangle(&symbol.name),

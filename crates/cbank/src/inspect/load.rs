@@ -2,16 +2,17 @@
 
 use std::collections::BTreeSet;
 use std::io::Write;
-use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use cbank_binary::{
-    Access, Arch, Binary, Cubin, Entry, EntryKind, Kernel, Layout, Unit, demangle, explain_listing,
+    Access, Arch, Cubin, Entry, EntryKind, Kernel, Layout, Unit, demangle, explain_listing,
 };
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Arguments, Format};
+use crate::inputs::{Input, describe, origin};
+use crate::program::DeviceFile;
 use crate::tools;
 
 /// A file with more kernels than this, over all its architectures, is summarised.
@@ -54,6 +55,18 @@ impl File {
     }
 }
 
+impl DeviceFile for File {
+    type Module = Module;
+
+    fn is_linked(&self) -> bool {
+        self.is_linked
+    }
+
+    fn modules(&self) -> impl Iterator<Item = (&Module, &Layout)> {
+        self.modules.iter().map(|module| (module, &module.layout))
+    }
+}
+
 impl Module {
     /// The kernels that pass `--kernel`.
     pub fn kernels(&self) -> impl Iterator<Item = &Kernel> {
@@ -63,7 +76,8 @@ impl Module {
     }
 }
 
-pub fn file(path: &Path, binary: &Binary, arguments: &Arguments) -> Result<File> {
+pub fn file(input: &Input, arguments: &Arguments) -> Result<File> {
+    let Input { path, binary, .. } = input;
     let entries = binary.units.iter().flat_map(Unit::modules);
     let architectures: BTreeSet<_> = entries.map(Entry::arch).collect();
     ensure!(
@@ -122,16 +136,6 @@ fn wanted<'u, 'a>(unit: &'u Unit<'a>, arguments: &Arguments) -> Vec<&'u Entry<'a
         .collect()
 }
 
-fn describe(index: usize, unit: &Unit, entry: &Entry) -> String {
-    let member = unit.member.as_ref().map(|member| format!(" ({member})"));
-    format!(
-        "the {} module of unit {}{}",
-        entry.arch(),
-        index + 1,
-        member.unwrap_or_default()
-    )
-}
-
 fn modules(
     file: &File,
     index: usize,
@@ -150,10 +154,7 @@ fn modules(
         unit.trace_through_ptx(&mut layouts)
             .with_context(|| format!("unit {}", index + 1))?;
     }
-    let origin = match &unit.member {
-        Some(member) => format!("{}({member})", file.name),
-        None => file.name.clone(),
-    };
+    let origin = origin(&file.name, unit);
 
     let modules = wanted(unit, arguments)
         .into_par_iter()

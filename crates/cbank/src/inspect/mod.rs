@@ -2,9 +2,7 @@
 
 mod json;
 mod load;
-mod program;
 mod summary;
-mod table;
 mod text;
 
 use std::collections::BTreeSet;
@@ -65,7 +63,7 @@ fn parse_arch(name: &str) -> Result<Arch, &'static str> {
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let outcome = arguments
         .inputs
-        .read_each(&[], |path, binary| load::file(path, binary, arguments));
+        .read_each(&[], |input| load::file(input, arguments));
     if !outcome.files.is_empty() {
         check_filters_match(&outcome.files, arguments)?;
     }
@@ -74,10 +72,10 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
         printed => printed?,
     }
-    Ok(ExitCode::from(if outcome.failed {
-        crate::FAILURE
-    } else {
+    Ok(ExitCode::from(if outcome.failures.is_empty() {
         0
+    } else {
+        crate::FAILURE
     }))
 }
 

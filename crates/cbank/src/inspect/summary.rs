@@ -7,9 +7,9 @@ use std::io::{self, Write};
 use cbank_binary::{Layout, demangle};
 
 use super::load::File;
-use super::table::{self, grouped};
 use super::text::bank_usage;
-use crate::terminal::{count, plain};
+use crate::table;
+use crate::terminal::{count, grouped, plain};
 
 const SYMBOLS_LISTED: usize = 5;
 

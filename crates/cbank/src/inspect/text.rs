@@ -6,10 +6,10 @@ use std::io::{self, Write};
 use cbank_binary::{BANK_BYTES, EntryKind, Kernel, Layout, Symbol, copies, demangle, link_totals};
 
 use super::load::{File, Listing, Module};
-use super::program::Program;
 use super::summary;
-use super::table::{self, grouped};
-use crate::terminal::{count, plain};
+use crate::program::Program;
+use crate::table;
+use crate::terminal::{count, grouped, plain};
 
 const BAR_CELLS: u64 = 16;
 const READERS_LISTED: usize = 3;
@@ -271,7 +271,7 @@ fn write_listing(out: &mut impl Write, listing: &Listing) -> io::Result<()> {
     Ok(())
 }
 
-fn write_link_totals(out: &mut impl Write, program: &Program) -> io::Result<()> {
+fn write_link_totals(out: &mut impl Write, program: &Program<File>) -> io::Result<()> {
     for total in link_totals(&program.layouts) {
         writeln!(
             out,
@@ -293,7 +293,7 @@ fn write_link_totals(out: &mut impl Write, program: &Program) -> io::Result<()> 
     Ok(())
 }
 
-fn write_copies(out: &mut impl Write, program: &Program) -> io::Result<()> {
+fn write_copies(out: &mut impl Write, program: &Program<File>) -> io::Result<()> {
     let all = copies(&program.layouts);
     for copies in all.iter().take(most_rows(program)) {
         let (name, count) = (plain(&copies.name), copies.symbols.len());
@@ -304,7 +304,7 @@ fn write_copies(out: &mut impl Write, program: &Program) -> io::Result<()> {
             out,
             "{name} has {count} separate copies{zeros}. A write to one leaves the rest as they are."
         )?;
-        if !program.is_summarised {
+        if !is_summarised(program) {
             let rows = located().map(|(module, symbol)| {
                 [
                     grouped(symbol.size),
@@ -329,8 +329,12 @@ fn write_copies(out: &mut impl Write, program: &Program) -> io::Result<()> {
     }
 }
 
-fn most_rows(program: &Program) -> usize {
-    if program.is_summarised {
+fn is_summarised(program: &Program<File>) -> bool {
+    program.files.iter().any(|file| file.is_summarised)
+}
+
+fn most_rows(program: &Program<File>) -> usize {
+    if is_summarised(program) {
         SUMMARY_ROWS
     } else {
         usize::MAX

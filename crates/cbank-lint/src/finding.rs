@@ -1,0 +1,118 @@
+//! What every rule reports, and every renderer reads.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Rule;
+
+/// How much a finding matters.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Severity {
+    /// It is cheap, may be meant, or rests on an assumption.
+    Note,
+    /// The program is slow or wrong.
+    Warning,
+    /// The program cannot be built.
+    Error,
+}
+
+/// One thing that is wrong.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Finding {
+    /// The rule that found it.
+    pub rule: Rule,
+    /// How much it matters.
+    pub severity: Severity,
+    /// What is wrong, in one line.
+    pub message: String,
+    /// The file that was checked, with the archive member if there is one.
+    pub input: String,
+    /// The kernel's demangled name, if it concerns one.
+    pub kernel: Option<String>,
+    /// The symbol's demangled name, or such as `parameter 2`.
+    pub table: Option<String>,
+    /// The most distinct addresses that a warp can present, if it concerns a read.
+    pub addresses: Option<u32>,
+    /// The estimated SM cycles that it costs each warp.
+    pub cycles: Option<f64>,
+    /// How many loads it stands for, or 1. A baseline notices when this grows.
+    pub count: usize,
+    /// The first is where it is, and the others explain it.
+    pub(crate) labels: Vec<Label>,
+    pub(crate) notes: Vec<String>,
+    pub(crate) fixes: Vec<String>,
+}
+
+/// A remark on one line of code.
+#[derive(Debug, Clone)]
+pub(crate) struct Label {
+    pub position: Position,
+    pub text: String,
+    /// A name to underline if the line has it once. nvcc's columns tell only the statement.
+    pub word: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Position {
+    pub file: String,
+    pub line: u32,
+    /// Counted from 1, or 0 when unknown.
+    pub column: u32,
+    /// Where there is no line information: the line itself, of the PTX module that `file` names.
+    pub ptx: Option<String>,
+}
+
+impl Finding {
+    pub(crate) fn new(rule: Rule, severity: Severity, input: &str, message: String) -> Self {
+        Self {
+            rule,
+            severity,
+            message,
+            input: input.to_owned(),
+            kernel: None,
+            table: None,
+            addresses: None,
+            cycles: None,
+            count: 1,
+            labels: Vec::new(),
+            notes: Vec::new(),
+            fixes: Vec::new(),
+        }
+    }
+
+    /// The file to open, and the line if there is one: in the CUDA source, or else in the input.
+    pub fn location(&self) -> (&str, Option<u32>) {
+        match self
+            .labels
+            .first()
+            .filter(|label| self.can_open(&label.position))
+        {
+            Some(Label { position, .. }) => (&position.file, Some(position.line)),
+            None => (&self.input, None),
+        }
+    }
+
+    /// PTX that is embedded in a binary is no file of its own.
+    pub(crate) fn can_open(&self, position: &Position) -> bool {
+        position.ptx.is_none() || position.file == self.input
+    }
+}
+
+impl Label {
+    pub fn new(position: Position, text: impl Into<String>) -> Self {
+        Self {
+            position,
+            text: text.into(),
+            word: None,
+        }
+    }
+
+    pub fn on(self, word: &str) -> Self {
+        Self {
+            word: Some(word.to_owned()),
+            ..self
+        }
+    }
+}

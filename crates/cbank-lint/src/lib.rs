@@ -1,0 +1,50 @@
+//! Finds slow and wrong uses of CUDA constant memory. It does no I/O.
+//!
+//! The rules about reads only put the optimizer's plan into words, so the two cannot disagree.
+//! [`check_ptx`] runs the rules that look at one module, and [`check_program`] those that look at
+//! all of a program's banks. A [`Report`] merges their findings, orders them and renders them.
+//!
+//! ```
+//! let ptx = "
+//!     .version 8.0
+//!     .target sm_90
+//!     .address_size 64
+//!     .const .align 4 .b8 table[128];
+//!     .entry lookup() {
+//!         .reg .b32 %r<2>; .reg .b64 %rd<2>;
+//!         mov.u32 %r0, %laneid;
+//!         mov.u64 %rd0, table;
+//!         mad.wide.u32 %rd1, %r0, 4, %rd0;
+//!         ld.const.u32 %r1, [%rd1];
+//!     }";
+//! let plan = cbank_opt::optimize(ptx, &Default::default())?.plan;
+//! let mut report = cbank_lint::Report::default();
+//! report.add(cbank_lint::check_ptx("lookup.ptx", "lookup.ptx", ptx, &plan)?);
+//! assert_eq!(report.findings()[0].addresses, Some(32));
+//! assert!(report.to_text(false, |_| None).starts_with("warning[divergent-read]"));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! A finding holds names as its input spelled them. Each renderer escapes them for its own format.
+
+mod baseline;
+mod error;
+mod finding;
+mod gap;
+mod pointers;
+mod render;
+mod report;
+mod rule;
+mod rules;
+mod screen;
+mod subject;
+pub mod wording;
+
+pub use baseline::Baseline;
+pub use error::Error;
+pub use finding::{Finding, Severity};
+pub use gap::Gap;
+pub use report::Report;
+pub use rule::Rule;
+pub use rules::{Bank, check_program, check_ptx};
+pub use screen::{is_debug_build, needs_plan};

@@ -1,0 +1,39 @@
+//! The report for programs. `docs/check.md` describes each field, and they are kept stable.
+
+use serde_json::{Value, json};
+
+use crate::{Finding, Report};
+
+pub(crate) fn render(report: &Report) -> String {
+    let unchecked = (report.unchecked.iter())
+        .map(|it| json!({"input": it.input, "reason": it.reason, "help": it.fix}));
+    super::pretty(&json!({
+        "findings": Value::from_iter(report.findings().iter().map(finding)),
+        "unchecked": Value::from_iter(unchecked),
+        "baselined": report.baselined,
+    }))
+}
+
+fn finding(finding: &Finding) -> Value {
+    let (file, line) = finding.location();
+    let labels = finding.labels.iter().map(|label| {
+        let position = &label.position;
+        json!({"file": position.file, "line": position.line, "ptx": position.ptx, "text": label.text})
+    });
+    json!({
+        "rule": finding.rule.name(),
+        "severity": finding.severity,
+        "kernel": finding.kernel,
+        "table": finding.table,
+        "addresses": finding.addresses,
+        "file": file,
+        "line": line,
+        "input": finding.input,
+        "message": finding.message,
+        "cycles": finding.cycles.map(f64::round),
+        "count": finding.count,
+        "labels": Value::from_iter(labels),
+        "notes": finding.notes,
+        "help": finding.fixes,
+    })
+}

@@ -1,0 +1,151 @@
+//! All that one run found, and all that it could not see.
+
+use std::cmp::Ordering;
+use std::path::Path;
+
+use rustc_hash::FxHashMap;
+
+use crate::{Baseline, Finding, Gap, Rule, Severity, render};
+
+/// The findings of one run, each once and the costliest first.
+#[derive(Debug, Default)]
+pub struct Report {
+    findings: Vec<Finding>,
+    pub(crate) unchecked: Vec<Unchecked>,
+    /// How many findings a baseline hid.
+    pub(crate) baselined: usize,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Unchecked {
+    pub input: String,
+    pub reason: String,
+    /// Absent for a file that could not be read at all.
+    pub fix: Option<&'static str>,
+}
+
+impl Report {
+    /// Adds findings. Of one that several architectures or inputs have, the worst is kept.
+    pub fn add(&mut self, findings: impl IntoIterator<Item = Finding>) {
+        self.findings.extend(findings);
+        self.findings.sort_by(worst_first);
+        let mut index_of = FxHashMap::default();
+        for finding in std::mem::take(&mut self.findings) {
+            let index = *index_of
+                .entry(identity(&finding))
+                .or_insert(self.findings.len());
+            match self.findings.get_mut(index) {
+                Some(kept) if kept.severity == finding.severity => {
+                    kept.count = kept.count.max(finding.count)
+                }
+                Some(_) => {}
+                None => self.findings.push(finding),
+            }
+        }
+    }
+
+    /// Records that a part of an input was not checked.
+    pub fn add_unchecked(&mut self, input: &str, gap: &Gap) {
+        let (reason, fix) = gap.explain();
+        let unchecked = Unchecked {
+            input: input.to_owned(),
+            reason,
+            fix: Some(fix),
+        };
+        if !self.unchecked.contains(&unchecked) {
+            self.unchecked.push(unchecked);
+        }
+    }
+
+    /// Records that an input could not be read. The text only counts these: the caller says why.
+    pub fn add_unreadable(&mut self, input: &str, cause: &str) {
+        self.unchecked.push(Unchecked {
+            input: input.to_owned(),
+            reason: cause.to_owned(),
+            fix: None,
+        });
+    }
+
+    /// Drops the findings of these rules.
+    pub fn allow(&mut self, rules: &[Rule]) {
+        self.findings
+            .retain(|finding| !rules.contains(&finding.rule));
+    }
+
+    /// Drops the findings that a baseline records.
+    pub fn subtract(&mut self, baseline: &Baseline) {
+        let before = self.findings.len();
+        baseline.keep_new(&mut self.findings);
+        self.baselined += before - self.findings.len();
+    }
+
+    /// Shortens the paths of the sources within a folder. nvcc records them in full.
+    pub fn make_relative_to(&mut self, folder: &Path) {
+        let labels = self
+            .findings
+            .iter_mut()
+            .flat_map(|finding| &mut finding.labels);
+        for position in labels
+            .map(|label| &mut label.position)
+            .filter(|it| it.ptx.is_none())
+        {
+            if let Ok(relative) = Path::new(&position.file).strip_prefix(folder) {
+                position.file = relative.to_string_lossy().into_owned();
+            }
+        }
+    }
+
+    /// Errors, then warnings, then notes, each by falling cost.
+    pub fn findings(&self) -> &[Finding] {
+        &self.findings
+    }
+
+    /// Whether any finding is more than a note.
+    pub fn has_warnings(&self) -> bool {
+        self.findings
+            .iter()
+            .any(|finding| finding.severity > Severity::Note)
+    }
+
+    /// Whether every rule ran on every input.
+    pub fn is_complete(&self) -> bool {
+        self.unchecked.is_empty()
+    }
+
+    /// The report for people. `read_source` gives a file's text, and is asked once for each file.
+    pub fn to_text(&self, colour: bool, read_source: impl FnMut(&str) -> Option<String>) -> String {
+        render::text::render(self, colour, read_source)
+    }
+
+    /// The report for programs.
+    pub fn to_json(&self) -> String {
+        render::json::render(self)
+    }
+
+    /// The report as SARIF 2.1.0, for code-scanning services and editors.
+    pub fn to_sarif(&self) -> String {
+        render::sarif::render(self)
+    }
+}
+
+fn worst_first(a: &Finding, b: &Finding) -> Ordering {
+    let cycles = |finding: &Finding| finding.cycles.unwrap_or(0.0);
+    b.severity
+        .cmp(&a.severity)
+        .then(cycles(b).total_cmp(&cycles(a)))
+}
+
+/// PTX lines differ between architectures, so they are no part of it.
+fn identity(finding: &Finding) -> impl std::hash::Hash + Eq + use<> {
+    let position = finding.labels.first().map(|label| &label.position);
+    let place = match position.filter(|position| position.ptx.is_none()) {
+        Some(position) => (position.file.clone(), position.line),
+        None => (finding.input.clone(), 0),
+    };
+    (
+        finding.rule,
+        finding.kernel.clone(),
+        finding.table.clone(),
+        place,
+    )
+}

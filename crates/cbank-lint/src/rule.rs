@@ -1,0 +1,60 @@
+//! The rules' names and pages.
+
+/// A kind of finding.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Rule {
+    /// Lanes read different addresses of a constant or a by-value parameter.
+    DivergentRead,
+    /// A loop falls off the sweep cliff.
+    UniformSweep,
+    /// The constants do not fit in their bank, or nearly do not.
+    BankOverflow,
+    /// A parameter or read-only table is copied to every thread's stack.
+    StackCopy,
+    /// An all-zero constant has a separate copy in several modules.
+    DuplicateSymbol,
+}
+
+impl Rule {
+    /// Every rule.
+    pub const ALL: &[Self] = &[
+        Self::DivergentRead,
+        Self::UniformSweep,
+        Self::BankOverflow,
+        Self::StackCopy,
+        Self::DuplicateSymbol,
+    ];
+
+    /// The rule that has this [`name`](Self::name).
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|rule| rule.name() == name)
+    }
+
+    /// Such as `divergent-read`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::DivergentRead => "divergent-read",
+            Self::UniformSweep => "uniform-sweep",
+            Self::BankOverflow => "bank-overflow",
+            Self::StackCopy => "stack-copy",
+            Self::DuplicateSymbol => "duplicate-symbol",
+        }
+    }
+
+    /// What it finds, in one sentence: the first below its page's title.
+    pub fn summary(self) -> &'static str {
+        self.page().lines().nth(2).unwrap_or_default()
+    }
+
+    /// What it finds, why that matters and how to fix it, in Markdown.
+    pub fn page(self) -> &'static str {
+        match self {
+            Self::DivergentRead => include_str!("../rules/divergent-read.md"),
+            Self::UniformSweep => include_str!("../rules/uniform-sweep.md"),
+            Self::BankOverflow => include_str!("../rules/bank-overflow.md"),
+            Self::StackCopy => include_str!("../rules/stack-copy.md"),
+            Self::DuplicateSymbol => include_str!("../rules/duplicate-symbol.md"),
+        }
+    }
+}

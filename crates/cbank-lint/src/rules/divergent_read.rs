@@ -1,0 +1,187 @@
+//! `divergent-read`: lanes read different addresses, and the constant cache serves one at a time.
+
+use std::collections::BTreeMap;
+
+use cbank_binary::short_name;
+use cbank_opt::{Plan, PlannedRead};
+use cbank_ptx::{Error, Space};
+
+use super::reads::{By, Group, Read, groups};
+use super::severity_of;
+use crate::finding::Label;
+use crate::subject::{Site, Subject};
+use crate::wording::count;
+use crate::{Finding, Rule, Severity};
+
+/// How many moves and conversions may lie between a copy's load and its store.
+const MOST_REPACKING_STEPS: u32 = 3;
+
+/// The least serious first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    OnlyInOddBlocks,
+    CopyToShared,
+    Serialized,
+}
+
+pub(super) fn concerns(read: &PlannedRead) -> bool {
+    read.addresses.worst > 1
+}
+
+pub(super) fn check(subject: &Subject, plan: &Plan) -> Result<Vec<Finding>, Error> {
+    groups(subject, plan, concerns, By::SourceLine)?
+        .into_iter()
+        .map(report)
+        .collect()
+}
+
+fn report(mut group: Group) -> Result<Finding, Error> {
+    let kinds = group.reads.iter().map(kind_of);
+    let kind = kinds.max().expect("a group has a read");
+    group.reads.retain(|read| kind_of(read) == kind);
+
+    let most = |figure: fn(&PlannedRead) -> u32| {
+        group
+            .reads
+            .iter()
+            .map(|read| figure(read.plan))
+            .max()
+            .unwrap_or(1)
+    };
+    let (likely, worst) = (
+        most(|read| read.addresses.likely),
+        most(|read| read.addresses.worst),
+    );
+    let (table, kernel) = (group.table_phrase(), short_name(&group.costliest().kernel));
+    let label = format!("up to {likely} addresses in a warp, served one at a time");
+    let mut finding;
+    match kind {
+        Kind::Serialized => {
+            let message = format!("lanes read different addresses of {table} in `{kernel}`");
+            let severity = severity_of(group.total(|read| read.cycles));
+            finding = group.finding(Rule::DivergentRead, severity, message, label);
+            finding.notes.push(group.cost_note());
+            finding.notes.extend(breakdown(&group));
+            if worst > likely {
+                finding.notes.push(format!(
+                    "this assumes blockDim.x % 32 == 0, and other blocks can give {worst} addresses"
+                ));
+            }
+            finding.fixes.push(source_fix(&group));
+            group.add_optimizer_verdict(&mut finding);
+        }
+        Kind::CopyToShared => {
+            let message =
+                format!("`{kernel}` copies {table} into shared memory, one address at a time");
+            finding = group.finding(Rule::DivergentRead, Severity::Note, message, label);
+            finding.notes.push(group.cost_note());
+            finding.notes.push(
+                "this assumes that a block copies once and then does much more work".to_owned(),
+            );
+            finding.fixes.push("if blocks are short, copy from global memory, where neighbouring lanes share one read".to_owned());
+            group.add_optimizer_verdict(&mut finding);
+        }
+        Kind::OnlyInOddBlocks => {
+            let message =
+                format!("the read of {table} in `{kernel}` is uniform only in some block shapes");
+            let label = format!(
+                "one address in a warp if blockDim.x % 32 == 0, and otherwise up to {worst}"
+            );
+            finding = group.finding(Rule::DivergentRead, Severity::Note, message, label);
+            // Under the assumption it costs no more than any read.
+            finding.cycles = None;
+            finding
+                .notes
+                .push("this assumes blockDim.x % 32 == 0".to_owned());
+            finding.fixes.push(
+                "give the real shape with `--block X,Y,Z`, and to `cbank nvcc` as CBANK_BLOCK"
+                    .to_owned(),
+            );
+        }
+    }
+    finding.addresses = Some(if likely > 1 { likely } else { worst });
+    finding.labels.extend(culprit_label(&group)?);
+    Ok(finding)
+}
+
+fn kind_of(read: &Read) -> Kind {
+    match read.plan.addresses.likely {
+        1 => Kind::OnlyInOddBlocks,
+        _ if is_one_time_copy(read) => Kind::CopyToShared,
+        _ => Kind::Serialized,
+    }
+}
+
+/// An index from data makes it a lookup. An outer loop, or a barrier in its own, makes it a tile's.
+fn is_one_time_copy(&Read { plan, site }: &Read) -> bool {
+    let by_thread = (plan.culprit.as_ref())
+        .is_some_and(|it| it.cause.starts_with("threadIdx") || it.cause == "laneid");
+    let runs_once = || match site.loops().collect::<Vec<_>>()[..] {
+        [] => true,
+        [only] => !site
+            .body
+            .instructions_in(only)
+            .any(|it| matches!(it.opcode.name(), "bar" | "barrier")),
+        _ => false,
+    };
+    by_thread && only_reaches_shared(site, MOST_REPACKING_STEPS) && runs_once()
+}
+
+fn only_reaches_shared(site: Site, steps: u32) -> bool {
+    let mut readers = site
+        .instruction()
+        .written()
+        .flat_map(|register| site.body.readers(register))
+        .peekable();
+    let stores_it = |reader: Site| {
+        let instruction = reader.instruction();
+        let is_address = |register| instruction.operands[0].registers().any(|it| it == register);
+        instruction.opcode.name() == "st"
+            && instruction.opcode.space() == Some(Space::Shared)
+            && !site.instruction().written().any(is_address)
+    };
+    readers.peek().is_some()
+        && readers.all(|reader| {
+            stores_it(reader)
+                || (steps > 0 && reader.is_repacking() && only_reaches_shared(reader, steps - 1))
+        })
+}
+
+/// Such as `1 load at 32 addresses, 2 loads at 4`, where the loads differ.
+fn breakdown(group: &Group) -> Option<String> {
+    let mut loads: BTreeMap<u32, usize> = BTreeMap::new();
+    for read in &group.reads {
+        *loads.entry(read.plan.addresses.likely).or_default() += 1;
+    }
+    let parts: Vec<_> = loads
+        .iter()
+        .rev()
+        .map(|(addresses, &loads)| format!("{addresses} in {}", count(loads, "load")))
+        .collect();
+    (parts.len() > 1).then(|| format!("the addresses are {}", parts.join(", ")))
+}
+
+fn source_fix(group: &Group) -> String {
+    match group.is_parameter() {
+        true => {
+            "pass a pointer to the table in global memory, or copy the table into shared memory"
+                .to_owned()
+        }
+        false => format!(
+            "declare {} `__device__` in place of `__constant__`, or copy it into shared memory",
+            match group.costliest().table.as_str() {
+                "?" => "the table".to_owned(),
+                _ => group.table_phrase(),
+            }
+        ),
+    }
+}
+
+fn culprit_label(group: &Group) -> Result<Option<Label>, Error> {
+    let Some(culprit) = &group.costliest().culprit else {
+        return Ok(None);
+    };
+    let text = format!("the index starts to vary here, from {}", culprit.cause);
+    let site = group.subject.site(culprit.line, |_| true)?;
+    Ok(site.map(|site| Label::new(group.subject.position(site), text).on(&culprit.cause)))
+}

@@ -1,0 +1,62 @@
+//! Tells from PTX's bare text what need not be parsed. Most of a large library is passed over here.
+
+use memchr::memmem;
+
+/// Whether a module may have a table or an indexed read of a parameter. If not, its plan is empty.
+pub fn needs_plan(ptx: &str) -> bool {
+    has(ptx, ".const")
+        || memmem::find_iter(ptx.as_bytes(), "ld.param").any(|start| !reads_by_name(&ptx[start..]))
+}
+
+/// Whether a module was built with `-G`, which gives it a stack and generic loads throughout.
+pub fn is_debug_build(ptx: &str) -> bool {
+    let mut lines = ptx
+        .lines()
+        .map(|line| line.split("//").next().unwrap_or(line));
+    let target = lines.find_map(|line| line.trim_start().strip_prefix(".target"));
+    target.is_some_and(|options| options.contains("debug"))
+}
+
+pub(crate) fn has_stack(ptx: &str) -> bool {
+    has(ptx, ".local")
+}
+
+fn has(ptx: &str, word: &str) -> bool {
+    memmem::find(ptx.as_bytes(), word.as_bytes()).is_some()
+}
+
+/// Knows only the names that compilers give. A register need not start with `%`.
+fn reads_by_name(load: &str) -> bool {
+    let statement = load
+        .split_once(';')
+        .map_or(load, |(statement, _)| statement);
+    let address = statement.split_once('[').map_or("", |(_, address)| address);
+    address.starts_with("retval") || (!address.starts_with('%') && address.contains("_param_"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_reads_by_name_are_passed_over() {
+        assert!(!needs_plan(
+            "ld.param.u32 %r1, [k_param_0+4]; ld.param.b32 %r2, [retval0];"
+        ));
+        for load in [
+            "ld.param.u32 %r1, [%rd1];",
+            "ld.param.u32 a, [b];",
+            "ld.const.u32 a, [b];",
+        ] {
+            assert!(needs_plan(load), "{load}");
+        }
+    }
+
+    #[test]
+    fn a_comment_does_not_make_a_debug_build() {
+        assert!(is_debug_build(".version 8.0\n.target sm_90, debug\n"));
+        assert!(!is_debug_build(
+            "// .target debug\n.version 8.0\n.target sm_90 // no debug\n"
+        ));
+    }
+}

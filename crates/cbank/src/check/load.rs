@@ -1,0 +1,203 @@
+//! Plans and checks each PTX module of one file, and keeps the layouts of its banks.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result};
+use cbank_binary::{Arch, Entry, EntryKind, Layout, Unit};
+use cbank_lint::{Bank, Finding, Gap};
+use cbank_opt::{ErrorKind, Options, Plan, Ptxas};
+use rayon::prelude::*;
+use rustc_hash::FxHashSet;
+
+use crate::inputs::{Build, Input, describe, origin};
+use crate::program::DeviceFile;
+use crate::tools::Nvcc;
+use crate::{files, optimize};
+
+#[derive(Default)]
+pub struct File {
+    is_linked: bool,
+    banks: Vec<Bank>,
+    pub findings: Vec<Finding>,
+    /// What could not be checked, and in which file or archive member.
+    pub gaps: Vec<(String, Gap)>,
+}
+
+impl DeviceFile for File {
+    type Module = Bank;
+
+    fn is_linked(&self) -> bool {
+        self.is_linked
+    }
+
+    fn modules(&self) -> impl Iterator<Item = (&Bank, &Layout)> {
+        self.banks.iter().map(|bank| (bank, &bank.layout))
+    }
+}
+
+/// What came of one PTX module.
+#[derive(Default)]
+struct Checked {
+    findings: Vec<Finding>,
+    spilled: Vec<String>,
+    gap: Option<Gap>,
+}
+
+struct CheckedUnit {
+    origin: String,
+    layouts: Vec<Layout>,
+    modules: Vec<Checked>,
+    is_only_lto_ir: bool,
+}
+
+pub fn file(input: &Input, options: &Options) -> Result<File> {
+    let units = input.binary.units.par_iter().enumerate();
+    let units = units.map(|(index, unit)| check_unit(input, index, unit, options));
+    // Of several errors, a parallel `collect` would keep whichever came first in time.
+    let units: Vec<CheckedUnit> = units
+        .collect::<Vec<_>>()
+        .into_iter()
+        .collect::<Result<_>>()?;
+
+    let mut file = File {
+        is_linked: input.binary.is_linked,
+        gaps: without_ptx(&units),
+        ..File::default()
+    };
+    for unit in units {
+        let mut spilled = BTreeSet::new();
+        for module in unit.modules {
+            file.findings.extend(module.findings);
+            file.gaps
+                .extend(module.gap.map(|gap| (unit.origin.clone(), gap)));
+            spilled.extend(module.spilled);
+        }
+        // A linked file has the machine code that was made of its LTO IR, and that is counted.
+        if unit.is_only_lto_ir && !file.is_linked {
+            file.gaps.push((unit.origin.clone(), Gap::LtoIr));
+        }
+        let with_constants = unit.layouts.into_iter().filter(|it| !it.symbols.is_empty());
+        file.banks.extend(
+            with_constants.map(|layout| Bank::new(&unit.origin, layout, spilled.iter().cloned())),
+        );
+    }
+    Ok(file)
+}
+
+fn check_unit(input: &Input, index: usize, unit: &Unit, options: &Options) -> Result<CheckedUnit> {
+    let origin = origin(&input.path.to_string_lossy(), unit);
+    let of_kind = |kind| Vec::from_iter(unit.entries.iter().filter(|entry| entry.kind() == kind));
+    let (cubins, ptx) = (of_kind(EntryKind::Cubin), of_kind(EntryKind::Ptx));
+
+    let check_entry = |entry: &Entry| {
+        let name = match input.binary.is_ptx {
+            true => origin.clone(),
+            false => format!("{origin} (unit {}, {} PTX)", index + 1, entry.arch()),
+        };
+        check_ptx(&origin, &name, &entry.text()?, options, None)
+    };
+    let modules = match &input.build {
+        Some(build) => check_build(input, build, options)?,
+        None => (ptx.par_iter())
+            .map(|entry| check_entry(entry).with_context(|| describe(index, unit, entry)))
+            .collect::<Result<_>>()?,
+    };
+    // A cubin tells the same as its PTX, and is much quicker to read.
+    let laid_out = if cubins.is_empty() { &ptx } else { &cubins };
+    let layouts = (laid_out.par_iter())
+        .map(|entry| Layout::of(entry).with_context(|| describe(index, unit, entry)))
+        .collect::<Result<_>>()?;
+    let is_only_lto_ir = laid_out.is_empty() && modules.is_empty() && !unit.entries.is_empty();
+    Ok(CheckedUnit {
+        origin,
+        layouts,
+        modules,
+        is_only_lto_ir,
+    })
+}
+
+/// Checks a source's PTX with the ptxas lines of its own build, as `cbank nvcc` would plan it.
+fn check_build(input: &Input, build: &Build, options: &Options) -> Result<Vec<Checked>> {
+    let nvcc = Nvcc::find()?;
+    let steps = nvcc.dry_run(&[build.flags, &["-c".into(), input.path.into()]].concat())?;
+    let origin = input.path.to_string_lossy();
+    let check = |path: &std::path::PathBuf| {
+        let text = files::read_ptx(path)?;
+        let arch = Arch::from_name(cbank_ptx::Module::parse(&text)?.target);
+        let mut units = steps.units.iter();
+        let unit = units.find(|unit| Arch::from_name(&unit.arch.to_string_lossy()) == arch);
+        let ptxas = unit.map(|unit| unit.assembler(nvcc.beside("ptxas")));
+        check_ptx(
+            &origin,
+            &format!("{origin} (PTX)"),
+            &text,
+            options,
+            ptxas.as_ref(),
+        )
+    };
+    build.ptx_files.par_iter().map(check).collect()
+}
+
+fn check_ptx(
+    input: &str,
+    name: &str,
+    text: &str,
+    options: &Options,
+    ptxas: Option<&Ptxas>,
+) -> Result<Checked> {
+    let mut checked = Checked::default();
+    let mut plan = Plan::default();
+    if cbank_lint::is_debug_build(text) {
+        checked.gap = Some(Gap::DebugBuild);
+        return Ok(checked);
+    }
+    if cbank_lint::needs_plan(text) {
+        match optimize::optimize(text, options, ptxas) {
+            Ok(optimized) => plan = optimized.plan,
+            Err(error) if error.kind() == ErrorKind::CannotSpill => {
+                checked.gap = Some(Gap::NoPlan(error.message().to_owned()));
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
+    checked.findings = cbank_lint::check_ptx(input, name, text, &plan)?;
+    checked.spilled = plan.spilled.into_iter().map(|it| it.table).collect();
+    Ok(checked)
+}
+
+/// The kernels that no unit has PTX for. After a device link, a kernel's PTX is in another unit
+/// than its machine code.
+fn without_ptx(units: &[CheckedUnit]) -> Vec<(String, Gap)> {
+    fn kernels(unit: &CheckedUnit) -> impl Iterator<Item = &String> {
+        unit.layouts
+            .iter()
+            .flat_map(|layout| &layout.kernels)
+            .map(|kernel| &kernel.name)
+    }
+    let (bare, checked): (Vec<_>, Vec<_>) = units.iter().partition(|unit| unit.modules.is_empty());
+    let is_relocatable = |unit: &CheckedUnit| unit.layouts.iter().any(|it| it.is_relocatable);
+    let linker_inputs = checked.into_iter().filter(|unit| {
+        is_relocatable(unit) || unit.layouts.iter().all(|it| it.kind == EntryKind::Ptx)
+    });
+    let covered: FxHashSet<_> = linker_inputs.flat_map(kernels).collect();
+
+    let mut missing: BTreeMap<&String, BTreeSet<&String>> = BTreeMap::new();
+    for unit in bare {
+        let mut names = kernels(unit)
+            .filter(|name| !covered.contains(name))
+            .peekable();
+        // With -rdc, a unit with no kernel can still hold the functions that read the tables.
+        if names.peek().is_some() || is_relocatable(unit) {
+            missing.entry(&unit.origin).or_default().extend(names);
+        }
+    }
+    let gaps = missing.into_iter().map(|(origin, names)| {
+        (
+            origin.clone(),
+            Gap::NoPtx {
+                kernels: names.len(),
+            },
+        )
+    });
+    gaps.collect()
+}

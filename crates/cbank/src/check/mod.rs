@@ -1,0 +1,143 @@
+//! `cbank check`: what is wrong with a program's constants.
+
+mod load;
+mod sources;
+
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use cbank_lint::{Baseline, Report, Rule};
+use cbank_opt::Options;
+
+use crate::explain::rule_parser;
+use crate::inputs::Inputs;
+use crate::program::Program;
+use crate::{FAILURE, files, settings, terminal};
+use load::File;
+
+/// The exit status when there are warnings or errors.
+const FINDINGS: u8 = 1;
+
+const AFTER_HELP: &str = "\
+Examples:
+  cbank check kernels.cu -- -arch=sm_90
+  cbank check a.o b.o                                   which table to spill so that they link
+  cbank check build/app --baseline cbank.json --write-baseline
+  cbank check build/app --baseline cbank.json           fail only on new findings
+
+Exit status: 0 for no findings or only notes, 1 for warnings or errors, 2 if something could not be checked.";
+
+/// Find slow reads of constant memory, full banks and other mistakes, with no GPU
+#[derive(clap::Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct Arguments {
+    /// Leave out the findings of these rules
+    #[arg(long, value_name = "RULE", value_delimiter = ',', value_parser = rule_parser())]
+    allow: Vec<Rule>,
+
+    /// Do not fail on code that cannot be checked, such as code with no PTX. It is still listed
+    #[arg(long)]
+    allow_unchecked: bool,
+
+    /// The block shape that kernels are launched with. By default, a width that is a multiple of 32
+    #[arg(long, env = "CBANK_BLOCK", value_name = "X,Y,Z")]
+    block: Option<String>,
+
+    /// Leave out the findings that this file records
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+
+    /// Record the present findings in the --baseline file
+    #[arg(long, requires = "baseline")]
+    write_baseline: bool,
+
+    /// How to print the findings
+    #[arg(long, value_enum, default_value_t = Format::Text)]
+    format: Format,
+
+    #[command(flatten)]
+    inputs: Inputs,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    Sarif,
+}
+
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let mut options = Options::default();
+    options.block = settings::block(arguments.block.as_deref())?;
+    // A mistake in it should show before a long compilation.
+    let mut baseline = match &arguments.baseline {
+        Some(path) if !arguments.write_baseline => Some(read_baseline(path)?),
+        _ => None,
+    };
+
+    let outcome = (arguments.inputs).read_each(&["-lineinfo"], |input| load::file(input, &options));
+    let mut report = report_on(&outcome.files);
+    for (path, cause) in &outcome.failures {
+        report.add_unreadable(&path.to_string_lossy(), cause);
+    }
+    report.allow(&arguments.allow);
+    if let (Some(path), true) = (&arguments.baseline, arguments.write_baseline) {
+        ensure!(
+            outcome.failures.is_empty(),
+            "{} was not written, since it would lack an input's findings",
+            path.display()
+        );
+        files::replace(path, &baseline.insert(Baseline::of(&report)).to_json())?;
+        terminal::say(format_args!("wrote {}", path.display()));
+    }
+    if let Some(baseline) = &baseline {
+        report.subtract(baseline);
+    }
+
+    terminal::print(&match arguments.format {
+        Format::Text => report.to_text(wants_colour(), sources::read),
+        Format::Json => report.to_json(),
+        Format::Sarif => report.to_sarif(),
+    })?;
+    let is_whole =
+        outcome.failures.is_empty() && (report.is_complete() || arguments.allow_unchecked);
+    Ok(ExitCode::from(match (is_whole, report.has_warnings()) {
+        (false, _) => FAILURE,
+        (true, true) => FINDINGS,
+        (true, false) => 0,
+    }))
+}
+
+fn report_on(files: &[File]) -> Report {
+    let mut report = Report::default();
+    for file in files {
+        report.add(file.findings.iter().cloned());
+        for (input, gap) in &file.gaps {
+            report.add_unchecked(input, gap);
+        }
+    }
+    for program in Program::all_in(files) {
+        let findings = cbank_lint::check_program(&program.modules, report.findings());
+        report.add(findings);
+    }
+    if let Ok(folder) = std::env::current_dir() {
+        report.make_relative_to(&folder);
+    }
+    report
+}
+
+fn read_baseline(path: &Path) -> Result<Baseline> {
+    let read = || anyhow::Ok(Baseline::from_json(&std::fs::read_to_string(path)?)?);
+    read().with_context(|| {
+        format!(
+            "cannot read the baseline {} (--write-baseline makes one)",
+            path.display()
+        )
+    })
+}
+
+fn wants_colour() -> bool {
+    io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty())
+}

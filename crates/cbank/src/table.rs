@@ -1,0 +1,53 @@
+//! Text in columns.
+
+use std::io::{self, Write};
+
+use crate::terminal::plain;
+
+/// A longer cell pushes its own row out, so that one long name does not widen every row.
+const WIDEST_COLUMN: usize = 48;
+
+/// Lines up rows in columns, two spaces apart. The first `numbers` columns are aligned to the right.
+pub fn columns<const N: usize>(rows: &[[String; N]], numbers: usize) -> String {
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        let widths = rows.iter().map(|row| plain(&row[column]).chars().count());
+        let widest = widths.filter(|&width| width <= WIDEST_COLUMN).max();
+        widest.unwrap_or(0)
+    });
+    let line = |row: &[String; N]| {
+        let cells = (0..N).map(|column| match (plain(&row[column]), widths[column]) {
+            (cell, width) if column < numbers => format!("{cell:>width$}  "),
+            (cell, width) => format!("{cell:width$}  "),
+        });
+        cells.collect::<String>().trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
+}
+
+/// Writes [`columns`] under their headings, indented.
+pub fn write<const N: usize>(
+    out: &mut impl Write,
+    headings: [&str; N],
+    numbers: usize,
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> io::Result<()> {
+    let rows: Vec<_> = [headings.map(String::from)]
+        .into_iter()
+        .chain(rows)
+        .collect();
+    (columns(&rows, numbers).lines()).try_for_each(|line| writeln!(out, "    {line}"))
+}
+
+#[cfg(test)]
+mod tests {
+    /// `format!` panics on a width past 65,535.
+    #[test]
+    fn a_very_long_name_widens_only_its_own_row() {
+        let long = "n".repeat(70_000);
+        let rows = [["7", &long, "a"], ["12", "short", "b"]].map(|row| row.map(String::from));
+        assert_eq!(
+            super::columns(&rows, 1),
+            format!(" 7  {long}  a\n12  short  b\n")
+        );
+    }
+}
