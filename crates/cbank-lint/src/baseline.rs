@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Cause;
-use crate::{Error, Finding, Report, Severity};
+use crate::{Error, Finding, Report, Rule, Severity};
 
 const VERSION: u32 = 1;
 
@@ -103,6 +103,17 @@ impl Baseline {
             }
             now > accepted
         });
+    }
+
+    /// How many entries no finding matches, apart from those of rules that were left out.
+    pub(crate) fn unmatched(&self, findings: &[Finding], left_out: &[Rule]) -> usize {
+        let present = Self::counting(findings);
+        let ran = |key: &&Key| left_out.iter().all(|rule| rule.name() != key.rule);
+        self.0
+            .keys()
+            .filter(ran)
+            .filter(|key| !present.0.contains_key(key))
+            .count()
     }
 
     fn counting(findings: &[Finding]) -> Self {

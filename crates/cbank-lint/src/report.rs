@@ -14,6 +14,9 @@ pub struct Report {
     pub(crate) unchecked: Vec<Unchecked>,
     /// How many findings a baseline hid.
     pub(crate) baselined: usize,
+    /// How many of its entries matched nothing: they were fixed, renamed or mistyped.
+    pub(crate) unmatched: usize,
+    allowed: Vec<Rule>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -68,12 +71,14 @@ impl Report {
 
     /// Drops the findings of these rules.
     pub fn allow(&mut self, rules: &[Rule]) {
+        self.allowed.extend(rules);
         self.findings
             .retain(|finding| !rules.contains(&finding.rule));
     }
 
     /// Drops the findings that a baseline records.
     pub fn subtract(&mut self, baseline: &Baseline) {
+        self.unmatched += baseline.unmatched(&self.findings, &self.allowed);
         let before = self.findings.len();
         baseline.keep_new(&mut self.findings);
         self.baselined += before - self.findings.len();

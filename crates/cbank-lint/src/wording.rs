@@ -16,7 +16,8 @@ pub fn plain(text: &str) -> Cow<'_, str> {
 
 /// `1 read`, `2 reads`.
 pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+    let plural = if number == 1 { "" } else { "s" };
+    format!("{} {noun}{plural}", grouped(number as u64))
 }
 
 /// 65536 as `65,536`.

@@ -162,7 +162,7 @@ fn printable(line: &str) -> String {
     line.replace(|c: char| c.is_control() && c != '\t', "\u{fffd}")
 }
 
-/// The label's word with its subscripts, or else the statement that starts at its column.
+/// The label's word with its subscripts, or else the statement at its column, or else the whole line.
 fn underline(line: &str, label: &Label) -> Range<usize> {
     let code = line.split("//").next().unwrap_or(line).trim_end();
     let is_name = |c: char| c.is_alphanumeric() || c == '_';
@@ -190,15 +190,25 @@ fn underline(line: &str, label: &Label) -> Range<usize> {
     let column = code
         .char_indices()
         .nth((label.position.column as usize).saturating_sub(1));
-    let start = column.map_or(indent, |(start, _)| start.max(indent));
-    let length = code[start..]
-        .find([';', '{'])
-        .filter(|&length| length > 0 && label.position.ptx.is_none());
-    start
-        ..start
-            + code[start..length.map_or(code.len(), |length| start + length)]
+    // nvcc counts columns after it expands macros, `__global__` among them, so one can be anywhere.
+    let starts_statement =
+        |&start: &usize| code[..start].trim_end().ends_with([';', '{', '}', ')']);
+    let Some(start) = column
+        .map(|(start, _)| start)
+        .filter(starts_statement)
+        .filter(|_| !code.contains("__"))
+    else {
+        return indent
+            ..code
+                .trim_end_matches([';', '{'])
                 .trim_end()
                 .len()
+                .max(indent);
+    };
+    start
+        ..code[start..]
+            .find(';')
+            .map_or(code.len(), |length| start + length)
 }
 
 fn summary(report: &Report) -> String {
@@ -237,6 +247,12 @@ fn summary(report: &Report) -> String {
         parts.push(format!("{} not fully checked", count(inputs.len(), "file")));
     }
     let mut text = parts.join(", ") + "\n";
+    if report.unmatched > 0 {
+        let findings = count(report.unmatched, "finding");
+        text += &format!(
+            "The baseline has {findings} that this run does not. `--write-baseline` brings it up to date.\n"
+        );
+    }
     if findings
         .iter()
         .flat_map(|it| &it.labels)

@@ -20,7 +20,7 @@ const MOST_REPACKING_STEPS: u32 = 3;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Kind {
     OnlyInOddBlocks,
-    CopyToShared,
+    OneTimeCopy,
     Serialized,
 }
 
@@ -70,13 +70,13 @@ fn report(mut group: Group) -> Result<Finding, Error> {
             finding.fixes.push(source_fix(&group));
             group.add_optimizer_verdict(&mut finding);
         }
-        Kind::CopyToShared => {
+        Kind::OneTimeCopy => {
             let message =
-                format!("`{kernel}` copies {table} into shared memory, one address at a time");
+                format!("`{kernel}` makes a faster copy of {table}, one address at a time");
             finding = group.finding(Rule::DivergentRead, Severity::Note, message, label);
             finding.notes.push(group.cost_note());
             finding.notes.push(
-                "this assumes that a block copies once and then does much more work".to_owned(),
+                "this assumes that a block copies it once, into shared memory or its lanes, and then does much more work".to_owned(),
             );
             finding.fixes.push("if blocks are short, copy from global memory, where neighbouring lanes share one read".to_owned());
             group.add_optimizer_verdict(&mut finding);
@@ -107,7 +107,7 @@ fn report(mut group: Group) -> Result<Finding, Error> {
 fn kind_of(read: &Read) -> Kind {
     match read.plan.addresses.likely {
         1 => Kind::OnlyInOddBlocks,
-        _ if is_one_time_copy(read) => Kind::CopyToShared,
+        _ if is_one_time_copy(read) => Kind::OneTimeCopy,
         _ => Kind::Serialized,
     }
 }
@@ -124,30 +124,35 @@ fn is_one_time_copy(&Read { plan, site }: &Read) -> bool {
             .any(|it| matches!(it.opcode.name(), "bar" | "barrier")),
         _ => false,
     };
-    by_thread && only_reaches_shared(site, MOST_REPACKING_STEPS) && runs_once()
+    by_thread && is_only_staged(site, MOST_REPACKING_STEPS) && runs_once()
 }
 
-fn only_reaches_shared(site: Site, steps: u32) -> bool {
-    let mut readers = site
-        .instruction()
-        .written()
-        .flat_map(|register| site.body.readers(register))
-        .peekable();
-    let stores_it = |reader: Site| {
+/// Whether a value only goes where lanes can look it up quickly: into shared memory, or into a
+/// register that the warp indexes with `shfl`.
+fn is_only_staged(site: Site, steps: u32) -> bool {
+    let is_staged_by = |register, reader: Site| {
         let instruction = reader.instruction();
-        let is_address = |register| instruction.operands[0].registers().any(|it| it == register);
-        instruction.opcode.name() == "st"
-            && instruction.opcode.space() == Some(Space::Shared)
-            && !site.instruction().written().any(is_address)
+        let opcode = instruction.opcode;
+        let stages = (opcode.name() == "st" && opcode.space() == Some(Space::Shared))
+            || (opcode.name() == "shfl" && opcode.has("idx"));
+        // Both take their data as the second operand, and an address or a lane elsewhere.
+        let mut operands = instruction.operands.iter().enumerate();
+        let is_data = operands
+            .all(|(index, operand)| index == 1 || operand.registers().all(|it| it != register));
+        (stages && is_data)
+            || (steps > 0 && reader.is_repacking() && is_only_staged(reader, steps - 1))
     };
-    readers.peek().is_some()
-        && readers.all(|reader| {
-            stores_it(reader)
-                || (steps > 0 && reader.is_repacking() && only_reaches_shared(reader, steps - 1))
+    let mut uses = (site.instruction().written())
+        .flat_map(|register| {
+            site.body
+                .readers(register)
+                .map(move |reader| (register, reader))
         })
+        .peekable();
+    uses.peek().is_some() && uses.all(|(register, reader)| is_staged_by(register, reader))
 }
 
-/// Such as `1 load at 32 addresses, 2 loads at 4`, where the loads differ.
+/// Such as `the addresses are 32 in 1 load, 4 in 2 loads`, where the loads differ.
 fn breakdown(group: &Group) -> Option<String> {
     let mut loads: BTreeMap<u32, usize> = BTreeMap::new();
     for read in &group.reads {

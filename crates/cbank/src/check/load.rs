@@ -176,9 +176,11 @@ fn without_ptx(units: &[CheckedUnit]) -> Vec<(String, Gap)> {
     }
     let (bare, checked): (Vec<_>, Vec<_>) = units.iter().partition(|unit| unit.modules.is_empty());
     let is_relocatable = |unit: &CheckedUnit| unit.layouts.iter().any(|it| it.is_relocatable);
-    let linker_inputs = checked.into_iter().filter(|unit| {
-        is_relocatable(unit) || unit.layouts.iter().all(|it| it.kind == EntryKind::Ptx)
-    });
+    // PTX with no constants does not show whether it is relocatable.
+    let has_only_ptx = |unit: &CheckedUnit| unit.layouts.iter().all(|it| it.kind == EntryKind::Ptx);
+    let linker_inputs = checked
+        .into_iter()
+        .filter(|unit| is_relocatable(unit) || has_only_ptx(unit));
     let covered: FxHashSet<_> = linker_inputs.flat_map(kernels).collect();
 
     let mut missing: BTreeMap<&String, BTreeSet<&String>> = BTreeMap::new();
