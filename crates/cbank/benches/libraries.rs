@@ -1,4 +1,4 @@
-//! Times `cbank inspect` beside `cuobjdump -res-usage` on a library, and takes their peak memory.
+//! Times `cbank inspect`, `cbank check` and `cuobjdump -res-usage` on a library, with their peak memory.
 //!
 //! `cargo bench -p cbank --bench libraries -- /full/path/to/libnppif.so.13`
 
@@ -32,6 +32,7 @@ fn main() -> ExitCode {
         ("cuobjdump -res-usage", &cuobjdump),
         ("cbank inspect", &cbank),
         ("cbank inspect --format json", &cbank),
+        ("cbank check", &cbank),
     ];
 
     for library in libraries {
@@ -88,7 +89,15 @@ fn measure(command: &mut Command) -> Run {
     let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
     // SAFETY: both pointers are to live variables, and nothing else waits for this child.
     let waited = unsafe { libc::wait4(pid, &mut status, 0, &mut usage) };
-    assert!(waited == pid && status == 0, "{command:?} failed");
+    let has_findings = command
+        .get_args()
+        .next()
+        .is_some_and(|verb| verb == "check")
+        && libc::WEXITSTATUS(status) == 1;
+    assert!(
+        waited == pid && (status == 0 || has_findings),
+        "{command:?} failed"
+    );
 
     let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
     Run {

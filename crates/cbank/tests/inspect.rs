@@ -1,57 +1,17 @@
 //! `cbank inspect`, as a user runs it.
 
+mod workshop;
+
 use std::fs;
 use std::process::{Command, Output, Stdio};
 
-use cbank_testkit::{library_flag, path_with_toolkit, repository_path, run, stdout_of};
+use cbank_testkit::{run, stdout_of};
 use serde_json::{Value, json};
+use workshop::{Workshop, assert_has};
 
 const PTX_HEADER: &str = ".version 8.0\n.target sm_90\n.address_size 64\n";
 
-/// A temporary folder to run commands in.
-struct Workshop(tempfile::TempDir);
-
 impl Workshop {
-    fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
-    }
-
-    /// A folder in which `case.cu` is one of `tests/cases`.
-    fn with_case(name: &str) -> Self {
-        let workshop = Self::new();
-        let source = repository_path(&format!("tests/cases/{name}.cu"));
-        workshop.write("case.cu", fs::read(source).unwrap());
-        workshop
-    }
-
-    fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
-        let path = self.0.path().join(name);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, contents).unwrap();
-    }
-
-    fn command(&self, program: &str, arguments: &str) -> Command {
-        let mut command = Command::new(program);
-        command
-            .current_dir(&self.0)
-            .env("PATH", path_with_toolkit())
-            .args(arguments.split(' '));
-        command
-    }
-
-    fn nvcc(&self, arguments: &str) {
-        run(self
-            .command("nvcc", arguments)
-            .args(["-arch=sm_90", &library_flag()]));
-    }
-
-    /// Compiles the case's two units into `1.o` and `2.o`.
-    fn compile_units(&self, mode: &str) {
-        for unit in [1, 2] {
-            self.nvcc(&format!("{mode} -DUNIT={unit} case.cu -o {unit}.o"));
-        }
-    }
-
     fn inspect(&self, arguments: &str) -> Command {
         self.command(env!("CARGO_BIN_EXE_cbank"), &format!("inspect {arguments}"))
     }
@@ -80,17 +40,6 @@ impl Workshop {
         } = self.inspect(arguments).output().unwrap();
         assert_eq!(status.code(), Some(2), "{arguments}");
         [stdout, stderr].map(|bytes| String::from_utf8(bytes).unwrap())
-    }
-}
-
-#[track_caller]
-fn assert_has(text: &str, parts: &[&str]) {
-    let mut rest = text;
-    for part in parts {
-        let (_, after) = rest
-            .split_once(part)
-            .unwrap_or_else(|| panic!("no `{part}` in\n{text}"));
-        rest = after;
     }
 }
 
