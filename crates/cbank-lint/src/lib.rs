@@ -17,9 +17,10 @@
 //!         mad.wide.u32 %rd1, %r0, 4, %rd0;
 //!         ld.const.u32 %r1, [%rd1];
 //!     }";
-//! let plan = cbank_opt::optimize(ptx, &Default::default())?.plan;
+//! let options = cbank_opt::Options::default();
+//! let plan = cbank_opt::optimize(ptx, &options)?.plan;
 //! let mut report = cbank_lint::Report::default();
-//! report.add(cbank_lint::check_ptx("lookup.ptx", "lookup.ptx", ptx, &plan)?);
+//! report.add(cbank_lint::check_ptx("lookup.ptx", "lookup.ptx", ptx, &options, &plan)?);
 //! assert_eq!(report.findings()[0].addresses, Some(32));
 //! assert!(report.to_text(false, |_| None).starts_with("warning[divergent-read]"));
 //! # Ok::<(), Box<dyn std::error::Error>>(())

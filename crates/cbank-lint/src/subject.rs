@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 
+use cbank_model::Profile;
 use cbank_ptx::{
     Code, Error, Flow, Instruction, InstructionId, Location, LoopId, Module, Register,
 };
@@ -15,6 +16,7 @@ pub(crate) struct Subject<'a> {
     /// What to call the PTX.
     name: &'a str,
     pub module: Module<'a>,
+    pub profile: Profile,
     /// The functions that have a body, by the line of their header.
     by_line: Vec<usize>,
     bodies: Vec<OnceCell<Body<'a>>>,
@@ -35,7 +37,12 @@ pub(crate) struct Site<'s, 'a> {
 }
 
 impl<'a> Subject<'a> {
-    pub fn parse(input: &'a str, name: &'a str, ptx: &'a str) -> Result<Self, Error> {
+    pub fn parse(
+        input: &'a str,
+        name: &'a str,
+        ptx: &'a str,
+        profile: &Profile,
+    ) -> Result<Self, Error> {
         let module = Module::parse(ptx)?;
         let functions = &module.functions;
         let mut by_line: Vec<_> = (0..functions.len())
@@ -46,6 +53,7 @@ impl<'a> Subject<'a> {
         Ok(Self {
             input,
             name,
+            profile: profile.for_arch(module.arch),
             module,
             by_line,
             bodies,

@@ -92,7 +92,7 @@ mod tests {
                 width: 4,
                 footprint,
             };
-            let ratio = Profile::HOPPER.read_cycles(placement, access) / measured;
+            let ratio = Profile::hopper().read_cycles(placement, access) / measured;
             let close = (0.85..1.15).contains(&ratio);
             assert!(
                 close,

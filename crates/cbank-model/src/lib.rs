@@ -7,6 +7,7 @@ mod cost;
 mod occupancy;
 mod placement;
 mod profile;
+mod profile_file;
 
 pub use cost::Access;
 pub use occupancy::register_ceiling;

@@ -1,10 +1,20 @@
 //! Every number that the cost model uses. `docs/performance.md` says how they were measured.
 
+use std::sync::LazyLock;
+
+use serde::{Deserialize, Serialize};
+
 /// The costs of one kind of GPU.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Profile {
-    /// Whether these figures were measured on this architecture, and not borrowed from another.
-    pub measured: bool,
+    /// The GPU that the figures were measured on.
+    pub device: String,
+    /// Its architecture, such as 90.
+    pub arch: u32,
+    /// Whether the figures were borrowed from another architecture, and so are only estimates.
+    #[serde(skip)]
+    pub is_borrowed: bool,
     /// Warp instructions that an SM issues in a cycle.
     pub issue_rate: f64,
 
@@ -18,6 +28,14 @@ pub struct Profile {
     pub constant_cache_bytes: u64,
     /// Its line size.
     pub constant_line_bytes: u64,
+    /// The latency of a constant read of one address that hits.
+    pub constant_latency_cycles: f64,
+    /// The latency that each further pass adds.
+    pub constant_pass_latency_cycles: f64,
+    /// The latency of a constant read that the second-level constant cache serves.
+    pub constant_miss_latency_cycles: f64,
+    /// The latency of the first constant read of a line on an SM.
+    pub constant_cold_latency_cycles: f64,
     /// Where uniform sweeps become slow, on the architectures where that is known.
     pub cliff: Option<Cliff>,
 
@@ -29,9 +47,15 @@ pub struct Profile {
     pub global_line_cycles: f64,
     /// The data cache's line size.
     pub global_line_bytes: u64,
+    /// The latency of a global read that hits.
+    pub global_latency_cycles: f64,
+    /// The latency of the first global read of a line on an SM.
+    pub global_cold_latency_cycles: f64,
 
     /// A shared read with no bank conflict.
     pub shared_cycles: f64,
+    /// Its latency.
+    pub shared_latency_cycles: f64,
     /// The passes that each further random address adds, through bank conflicts.
     pub conflict_passes_per_address: f64,
     /// The shared memory that an SM has for its blocks.
@@ -46,7 +70,8 @@ pub struct Profile {
 }
 
 /// The sweep cliff: a loop that walks much constant data through a uniform register.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Cliff {
     /// The smallest sweep that is slow.
     pub bytes: u64,
@@ -57,7 +82,8 @@ pub struct Cliff {
 }
 
 /// The planner's assumptions and margins.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Caution {
     /// The rounds of a loop whose count is only known at run time.
     pub assumed_rounds: f64,
@@ -71,57 +97,35 @@ pub struct Caution {
     pub fewest_resident_warps: u32,
     /// How many times its estimated cost a new register spill counts against a move.
     pub spill_margin: f64,
+    /// The cycles for each warp from which `check` calls a cost a warning: about what a warp pays to
+    /// load its input and store its result.
+    pub warning_cycles: f64,
     /// The speed-up over `safe` from which the report recommends `fast`.
     pub fast_hint: f64,
 }
 
-impl Profile {
-    /// Measured on Hopper (sm_90).
-    pub const HOPPER: Self = Self {
-        measured: true,
-        issue_rate: 4.0,
-        constant_uniform_cycles: 0.5,
-        constant_pass_cycles: 2.0,
-        constant_miss_cycles: 29.0,
-        constant_cache_bytes: 2048,
-        constant_line_bytes: 64,
-        cliff: Some(Cliff {
-            bytes: 640,
-            instructions_per_read: 11.0,
-            cycles: 8.0,
-        }),
-        global_uniform_cycles: 1.05,
-        global_scattered_cycles: 1.95,
-        global_line_cycles: 0.34,
-        global_line_bytes: 128,
-        shared_cycles: 1.1,
-        conflict_passes_per_address: 0.07,
-        shared_bytes_per_sm: 228 << 10,
-        staging_start_cycles: 16.0,
-        staging_row_cycles: 3.0,
-        caution: Caution {
-            assumed_rounds: 16.0,
-            narrow_block_addresses: 4,
-            move_margin: 1.5,
-            staging_margin: 0.15,
-            fewest_resident_warps: 16,
-            spill_margin: 2.0,
-            fast_hint: 1.4,
-        },
-    };
+/// The least shared memory that any SM since sm_50 has.
+const LEAST_SHARED_BYTES_PER_SM: u64 = 64 << 10;
 
-    /// The profile for an architecture, such as 90. One that was not measured borrows Hopper's
-    /// costs without the cliff: serialization is documented for every GPU, and the cliff is not.
-    pub fn for_arch(arch: u32) -> Self {
-        match arch {
-            90 => Self::HOPPER,
-            _ => Self {
-                measured: false,
-                cliff: None,
-                // The least that any GPU since sm_50 has.
-                shared_bytes_per_sm: 64 << 10,
-                ..Self::HOPPER
-            },
+impl Profile {
+    /// The profile that cbank ships, measured on Hopper (sm_90).
+    pub fn hopper() -> &'static Self {
+        static HOPPER: LazyLock<Profile> = LazyLock::new(|| {
+            Profile::from_json(include_str!("../profiles/sm_90.json"))
+                .expect("a test reads this file")
+        });
+        &HOPPER
+    }
+
+    /// This profile, for code of some architecture. Another architecture borrows its costs without the
+    /// cliff: serialization is documented for every GPU, and the cliff is not.
+    pub fn for_arch(&self, arch: u32) -> Self {
+        let mut profile = self.clone();
+        if arch != self.arch {
+            profile.is_borrowed = true;
+            profile.cliff = None;
+            profile.shared_bytes_per_sm = LEAST_SHARED_BYTES_PER_SM;
         }
+        profile
     }
 }

@@ -48,7 +48,7 @@ fn run(
     assembler: Option<&dyn Assembler>,
 ) -> Result<Optimized, Error> {
     let module = Module::parse(ptx)?;
-    let profile = Profile::for_arch(module.arch);
+    let profile = options.costs().for_arch(module.arch);
     let mut plan = Plan::default();
     let spilled = overflow::needs_spill(&module, options)
         .then(|| spill_tables(&module, options, &profile, assembler, &mut plan));
@@ -89,7 +89,7 @@ fn move_reads(
     }
     let sweeps = match options.place {
         Place::Forced(Placement::Constant | Placement::Global) => Sweeps::default(),
-        _ => find_sweeps(&program, &kernels, profile, baseline.as_mut())?,
+        _ => find_sweeps(&program, &kernels, options.costs(), baseline.as_mut())?,
     };
     let chooser = Chooser {
         kernels: &kernels,
@@ -113,9 +113,11 @@ fn move_reads(
                 .extend(recommend_fast(&program, &chooser, kernel, &choices));
         }
     }
-    if spliced.is_some() && !profile.measured {
-        plan.notes
-            .push(Note(Remark::BorrowedCosts { arch: module.arch }));
+    if spliced.is_some() && profile.is_borrowed {
+        plan.notes.push(Note(Remark::BorrowedCosts {
+            arch: module.arch,
+            from: profile.arch,
+        }));
     }
     let only_marked = || is_spilled.then(|| rewrite::apply(&program, &choices, &Caps::new()));
     Ok(spliced.or_else(only_marked).map(|spliced| spliced.text))
@@ -129,7 +131,10 @@ fn find_sweeps(
 ) -> Result<Sweeps, Error> {
     let mut sweeps = Sweeps::default();
     // PTX for an older architecture may still be assembled for the one that has the cliff.
-    let Some(cliff) = Profile::HOPPER.cliff.filter(|_| program.module.arch <= 90) else {
+    let Some(cliff) = profile
+        .cliff
+        .filter(|_| program.module.arch <= profile.arch)
+    else {
         return Ok(sweeps);
     };
     sweeps.cycles = cliff.cycles;
@@ -139,8 +144,8 @@ fn find_sweeps(
             .filter(|_| !program.module.has_line_markers);
         let is_confirmed = checker.is_some();
         let is_reported = match checker {
-            Some(baseline) => suspect.is_confirmed(program, baseline.machines()?),
-            None => profile.cliff.is_some(),
+            Some(baseline) => suspect.is_confirmed(program, profile.arch, baseline.machines()?),
+            None => program.module.arch == profile.arch,
         };
         let bytes = suspect.bytes;
         let sites = suspect.sites.into_iter().filter(|_| is_reported);

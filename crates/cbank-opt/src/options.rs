@@ -19,9 +19,32 @@ pub struct Options {
     /// Whether the module will be linked with others (`-rdc`). Symbols that those can see then leave
     /// the bank only when `spill` names them. PTX that can only be relocatable counts as such anyway.
     pub relocatable: bool,
+    /// What reads cost on the GPU that will run the code. The default is what was measured on Hopper.
+    pub profile: Option<Profile>,
+}
+
+/// What reads cost on one kind of GPU. It parses from the JSON that `cbank bench` writes.
+#[derive(Debug, Clone)]
+pub struct Profile(cbank_model::Profile);
+
+impl FromStr for Profile {
+    type Err = Error;
+
+    fn from_str(json: &str) -> Result<Self, Error> {
+        let profile = cbank_model::Profile::from_json(json).map(Self);
+        profile.map_err(|cause| Error::new(ErrorKind::BadOption, None, cause))
+    }
 }
 
 impl Options {
+    /// The profile in force. This is for cbank's own crates.
+    #[doc(hidden)]
+    pub fn costs(&self) -> &cbank_model::Profile {
+        self.profile
+            .as_ref()
+            .map_or(cbank_model::Profile::hopper(), |profile| &profile.0)
+    }
+
     pub(crate) fn is_relocatable(&self, module: &cbank_ptx::Module) -> bool {
         self.relocatable || module.needs_linking()
     }

@@ -98,7 +98,7 @@ pub struct Note(pub(crate) Remark);
 pub(crate) enum Remark {
     LimitsUnchecked,
     FastWouldGain { kernel: String, factor: f64 },
-    BorrowedCosts { arch: u32 },
+    BorrowedCosts { arch: u32, from: u32 },
     SpillHarms { function: String, harm: Harm },
 }
 
@@ -127,9 +127,9 @@ impl fmt::Display for Note {
                  by staging in shared memory",
                 demangle(kernel),
             ),
-            Remark::BorrowedCosts { arch } => write!(
+            Remark::BorrowedCosts { arch, from } => write!(
                 formatter,
-                "sm_{arch} was never measured, so the costs are sm_90's and uniform sweeps are left alone",
+                "the costs for sm_{arch} are estimates, borrowed from sm_{from}; `cbank bench` measures your GPU",
             ),
             Remark::SpillHarms { function, harm } => write!(
                 formatter,

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use cbank_model::{Cliff, Profile};
+use cbank_model::Cliff;
 use cbank_ptx::Space;
 
 use crate::program::{Program, Site};
@@ -77,7 +77,7 @@ fn swept_bytes(reads: &[&Read], assumed_rounds: f64) -> u64 {
 
 impl Suspect {
     /// One PTX feeds every architecture that is built, so a move has to pay on all of them.
-    pub fn is_confirmed(&self, program: &Program, machines: &[Machine]) -> bool {
+    pub fn is_confirmed(&self, program: &Program, cliff_arch: u32, machines: &[Machine]) -> bool {
         machines
             .iter()
             .filter(|machine| !machine.is_jit)
@@ -86,7 +86,7 @@ impl Suspect {
                     .sites
                     .iter()
                     .map(|&site| program.instruction(site).line);
-                Profile::for_arch(machine.arch).cliff.is_some()
+                machine.arch == cliff_arch
                     && lines.any(|line| machine.reads_through_uniform_register(line))
             })
     }

@@ -1,9 +1,10 @@
 //! The optimizer's settings, from flags or from the environment.
 
+use std::ffi::OsString;
 use std::str::FromStr;
 
 use anyhow::{Context, Result};
-use cbank_opt::{Block, Options};
+use cbank_opt::{Block, Options, Profile};
 use serde::{Deserialize, Serialize};
 
 /// The settings as they were typed.
@@ -21,16 +22,41 @@ pub struct Settings {
     /// __constant__ symbols to move to global memory. Under -rdc, give every unit the same list
     #[arg(long, env = "CBANK_SPILL", value_name = "NAME,...")]
     spill: Option<String>,
+
+    #[command(flatten)]
+    profile: ProfileFile,
+}
+
+#[derive(clap::Args, Clone, Serialize, Deserialize)]
+pub struct ProfileFile {
+    /// A profile from `cbank bench`. The default is the one measured on Hopper
+    #[arg(long, env = "CBANK_PROFILE", value_name = "FILE")]
+    profile: Option<OsString>,
+}
+
+impl ProfileFile {
+    pub fn read(&self) -> Result<Option<Profile>> {
+        let read = |path: &OsString| {
+            let profile = || anyhow::Ok(std::fs::read_to_string(path)?.parse()?);
+            profile().with_context(|| format!("cannot use {} as a profile", path.display()))
+        };
+        self.profile
+            .as_ref()
+            .filter(|path| !path.is_empty())
+            .map(read)
+            .transpose()
+    }
 }
 
 impl Settings {
     /// The flags, each of which takes a value.
-    pub const FLAGS: [&str; 3] = ["--place", "--block", "--spill"];
+    pub const FLAGS: [&str; 4] = ["--place", "--block", "--spill", "--profile"];
 
     pub fn options(&self) -> Result<Options> {
         let mut options = Options::default();
         options.place = parse(self.place.as_deref(), "--place or CBANK_PLACE")?.unwrap_or_default();
         options.block = block(self.block.as_deref())?;
+        options.profile = self.profile.read()?;
         let names = self
             .spill
             .iter()

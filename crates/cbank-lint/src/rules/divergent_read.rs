@@ -31,11 +31,11 @@ pub(super) fn concerns(read: &PlannedRead) -> bool {
 pub(super) fn check(subject: &Subject, plan: &Plan) -> Result<Vec<Finding>, Error> {
     groups(subject, plan, concerns, By::SourceLine)?
         .into_iter()
-        .map(report)
+        .map(|group| report(subject, group))
         .collect()
 }
 
-fn report(mut group: Group) -> Result<Finding, Error> {
+fn report(subject: &Subject, mut group: Group) -> Result<Finding, Error> {
     let kinds = group.reads.iter().map(kind_of);
     let kind = kinds.max().expect("a group has a read");
     group.reads.retain(|read| kind_of(read) == kind);
@@ -58,7 +58,7 @@ fn report(mut group: Group) -> Result<Finding, Error> {
     match kind {
         Kind::Serialized => {
             let message = format!("lanes read different addresses of {table} in `{kernel}`");
-            let severity = severity_of(group.total(|read| read.cycles));
+            let severity = severity_of(subject, group.total(|read| read.cycles));
             finding = group.finding(Rule::DivergentRead, severity, message, label);
             finding.notes.push(group.cost_note());
             finding.notes.extend(breakdown(&group));

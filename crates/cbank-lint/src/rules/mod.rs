@@ -8,18 +8,14 @@ mod stack_copy;
 mod uniform_sweep;
 
 use cbank_binary::Layout;
-use cbank_opt::Plan;
+use cbank_opt::{Options, Plan};
 
 use crate::error::Cause;
 use crate::subject::Subject;
 use crate::{Error, Finding, Severity, screen};
 
-/// The SM cycles for each warp from which a cost is a warning. It is about what a warp pays to load
-/// one word for each lane from DRAM and store one, which is the least that a kernel does.
-const WARNING_CYCLES: f64 = 16.0;
-
-fn severity_of(cycles: f64) -> Severity {
-    match cycles >= WARNING_CYCLES {
+fn severity_of(subject: &Subject, cycles: f64) -> Severity {
+    match cycles >= subject.profile.caution.warning_cycles {
         true => Severity::Warning,
         false => Severity::Note,
     }
@@ -51,17 +47,33 @@ impl Bank {
 ///
 /// `input` is the file that is being checked. `name` is what to call the PTX where it has no line
 /// information, and is the same as `input` if that is the PTX file itself.
-pub fn check_ptx(input: &str, name: &str, ptx: &str, plan: &Plan) -> Result<Vec<Finding>, Error> {
+pub fn check_ptx(
+    input: &str,
+    name: &str,
+    ptx: &str,
+    options: &Options,
+    plan: &Plan,
+) -> Result<Vec<Finding>, Error> {
     let concerns_a_read = (plan.reads.iter())
         .any(|read| divergent_read::concerns(read) || uniform_sweep::concerns(read));
     if !concerns_a_read && !screen::has_stack(ptx) {
         return Ok(Vec::new());
     }
     let check = || {
-        let subject = Subject::parse(input, name, ptx)?;
+        let subject = Subject::parse(input, name, ptx, options.costs())?;
         let mut findings = divergent_read::check(&subject, plan)?;
         findings.extend(uniform_sweep::check(&subject, plan)?);
         findings.extend(stack_copy::check(&subject, plan)?);
+        if subject.profile.is_borrowed {
+            let (arch, from) = (subject.module.arch, subject.profile.arch);
+            let note = format!(
+                "cycles are estimates: these costs were measured on sm_{from}, not on sm_{arch}"
+            );
+            let costed = findings
+                .iter_mut()
+                .filter(|finding| finding.cycles.is_some());
+            costed.for_each(|finding| finding.notes.push(note.clone()));
+        }
         Ok(findings)
     };
     Ok(check().map_err(Cause::Ptx)?)

@@ -126,7 +126,7 @@ fn check_build(input: &Input, build: &Build, options: &Options) -> Result<Vec<Ch
         let arch = Arch::from_name(cbank_ptx::Module::parse(&text)?.target);
         let mut units = steps.units.iter();
         let unit = units.find(|unit| Arch::from_name(&unit.arch.to_string_lossy()) == arch);
-        let ptxas = unit.map(|unit| unit.assembler(nvcc.beside("ptxas")));
+        let ptxas = unit.map(|unit| unit.targets.assembler(nvcc.beside("ptxas")));
         check_ptx(
             &origin,
             &format!("{origin} (PTX)"),
@@ -160,7 +160,7 @@ fn check_ptx(
             Err(error) => return Err(error.into()),
         }
     }
-    checked.findings = cbank_lint::check_ptx(input, name, text, &plan)?;
+    checked.findings = cbank_lint::check_ptx(input, name, text, options, &plan)?;
     checked.spilled = plan.spilled.into_iter().map(|it| it.table).collect();
     Ok(checked)
 }

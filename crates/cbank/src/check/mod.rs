@@ -45,6 +45,9 @@ pub struct Arguments {
     #[arg(long, env = "CBANK_BLOCK", value_name = "X,Y,Z")]
     block: Option<String>,
 
+    #[command(flatten)]
+    profile: settings::ProfileFile,
+
     /// Leave out the findings that this file records
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
@@ -71,6 +74,7 @@ enum Format {
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let mut options = Options::default();
     options.block = settings::block(arguments.block.as_deref())?;
+    options.profile = arguments.profile.read()?;
     // A mistake in it should show before a long compilation.
     let mut baseline = match &arguments.baseline {
         Some(path) if !arguments.write_baseline => Some(read_baseline(path)?),

@@ -15,9 +15,6 @@ use crate::{Finding, Rule, Severity, screen};
 use copies::{Copy, Source};
 use writes::Use;
 
-/// A warp stores one word for each lane in an SM cycle, at best.
-const BYTES_PER_CYCLE: f64 = 4.0;
-
 pub(super) fn check(subject: &Subject, plan: &Plan) -> Result<Vec<Finding>, Error> {
     let module = &subject.module;
     let mut finder = copies::Finder::new(subject, plan);
@@ -53,11 +50,12 @@ fn report(subject: &Subject, function: &str, copy: &Copy) -> Option<Finding> {
         },
         Source::Literals => (None, "a table of literals".to_owned()),
     };
-    let cycles = copy.bytes as f64 / BYTES_PER_CYCLE;
+    // At best a warp stores a word for each lane as fast as it can load one.
+    let cycles = copy.bytes.div_ceil(4) as f64 * subject.profile.global_uniform_cycles;
     let severity = if copy.usage == Use::Written {
         Severity::Note
     } else {
-        severity_of(cycles)
+        severity_of(subject, cycles)
     };
     let message = format!(
         "every thread of `{}` copies {phrase} to its stack",
