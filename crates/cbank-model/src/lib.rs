@@ -8,11 +8,13 @@ mod occupancy;
 mod placement;
 mod profile;
 mod profile_file;
+mod warp;
 
 pub use cost::Access;
 pub use occupancy::register_ceiling;
 pub use placement::Placement;
 pub use profile::{Caution, Cliff, Profile};
+pub use warp::{Sm, Sum, WarpCost};
 
 /// The threads that read together.
 pub const WARP_SIZE: u32 = 32;

@@ -124,16 +124,23 @@ fn compare_mode(
             reference.differences(&rewrite.cubin)?,
         );
     }
-    let mut different = 0;
+    let (mut different, mut not_launched) = (0, 0);
     for (kernel, difference) in batch.kernels.iter().zip(&verdicts[&rewrite.cubin]) {
-        if let Some(difference) = difference {
+        // Without ptxas the optimizer says that it has not checked the registers.
+        if mode == Mode::Blind
+            && difference
+                .as_ref()
+                .is_some_and(|it| it.contains("OUT_OF_RESOURCES"))
+        {
+            not_launched += 1;
+        } else if let Some(difference) = difference {
             different += 1;
             findings.push(rewrite.blame(Finding::about(kernel, mode.name(), difference)));
         }
     }
     let outputs = reference.outputs.iter();
     Ok(Compared {
-        identical: batch.kernels.len() - different,
+        identical: batch.kernels.len() - different - not_launched,
         different,
         moves: rewrite.moves(findings),
         saw_upload: outputs

@@ -16,16 +16,19 @@ pub(crate) enum Mode {
     Banked,
     /// `fast`, with one table of each kernel spilled by name.
     Spill,
+    /// `shared` without ptxas, where only the PTX can tell which moves keep the rounding.
+    Blind,
 }
 
 impl Mode {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::Safe,
         Self::Fast,
         Self::Global,
         Self::Shared,
         Self::Banked,
         Self::Spill,
+        Self::Blind,
     ];
 
     pub fn name(self) -> &'static str {
@@ -36,6 +39,7 @@ impl Mode {
             Self::Shared => "shared",
             Self::Banked => "banked",
             Self::Spill => "spill",
+            Self::Blind => "blind",
         }
     }
 
@@ -74,7 +78,10 @@ impl Mode {
             .block_option()
             .map(|[x, y, z]| Block::new(x, y, z))
             .transpose()?;
-        if self == Self::Spill {
+        if self == Self::Blind {
+            options.place = Self::Shared.name().parse()?;
+            return Ok(cbank_opt::optimize(ptx, &options)?);
+        } else if self == Self::Spill {
             options.place = Self::Fast.name().parse()?;
             options.spill = batch.kernels.iter().map(Kernel::table_to_spill).collect();
         } else {

@@ -59,7 +59,7 @@ impl Moves {
         let tested = match mode {
             Mode::Safe | Mode::Global | Mode::Spill => self.global,
             Mode::Fast => self.total(),
-            Mode::Shared => self.shared,
+            Mode::Shared | Mode::Blind => self.shared,
             Mode::Banked => self.banked,
         };
         (tested == 0).then(|| {

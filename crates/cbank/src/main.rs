@@ -1,6 +1,7 @@
 //! The `cbank` command line: one module for each verb. This is the only crate that prints.
 
 mod check;
+mod cost;
 mod explain;
 mod files;
 mod inputs;
@@ -40,6 +41,7 @@ enum Verb {
     Inspect(inspect::Arguments),
     Check(check::Arguments),
     Explain(explain::Arguments),
+    Cost(cost::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -60,6 +62,7 @@ fn run(arguments: &[OsString]) -> anyhow::Result<ExitCode> {
         Verb::Optimize(arguments) => optimize::run(arguments),
         Verb::Inspect(arguments) => inspect::run(&arguments),
         Verb::Check(arguments) => check::run(&arguments),
+        Verb::Cost(arguments) => cost::run(&arguments),
         Verb::Explain(arguments) => explain::run(&arguments),
     }
 }

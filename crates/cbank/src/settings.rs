@@ -1,9 +1,10 @@
-//! The optimizer's settings, from flags or from the environment.
+//! The settings that several verbs share, from flags or from the environment.
 
 use std::ffi::OsString;
 use std::str::FromStr;
 
 use anyhow::{Context, Result};
+use cbank_binary::Arch;
 use cbank_opt::{Block, Options, Profile};
 use serde::{Deserialize, Serialize};
 
@@ -68,6 +69,16 @@ impl Settings {
             .collect();
         Ok(options)
     }
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+pub fn parse_arch(name: &str) -> Result<Arch, &'static str> {
+    Arch::from_name(name).ok_or("expected an architecture such as sm_90")
 }
 
 pub fn block(text: Option<&str>) -> Result<Option<Block>> {

@@ -148,7 +148,7 @@ impl Promised {
     fn by(mode: Mode, batch: &Batch, kernel: &Kernel, is_kernel: bool, relocatable: bool) -> Self {
         if !is_kernel {
             return Self {
-                registers: relocatable,
+                registers: relocatable && mode != Mode::Blind,
                 ..Self::default()
             };
         }
@@ -158,7 +158,7 @@ impl Promised {
         Self {
             registers: false,
             shared_memory: never_stages || kernel.dynamic_shared_bytes > 0,
-            block_sizes: had_launches,
+            block_sizes: had_launches && mode != Mode::Blind,
             resident_blocks: had_launches && never_stages,
         }
     }

@@ -13,6 +13,7 @@ use anyhow::{Result, bail};
 use cbank_binary::Arch;
 
 use crate::inputs::Inputs;
+use crate::settings::{Format, parse_arch};
 use load::File;
 
 const EXAMPLES: &str = "\
@@ -48,16 +49,6 @@ pub struct Arguments {
 
     #[command(flatten)]
     inputs: Inputs,
-}
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Format {
-    Text,
-    Json,
-}
-
-fn parse_arch(name: &str) -> Result<Arch, &'static str> {
-    Arch::from_name(name).ok_or("expected an architecture such as sm_90")
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {

@@ -1,0 +1,166 @@
+//! The answer, with its arithmetic or as JSON.
+
+use std::collections::BTreeSet;
+
+use cbank_model::{Placement, Sum, WarpCost};
+use serde_json::{Map, Value, json};
+
+use super::pattern::Warp;
+use super::{Answer, Served};
+use crate::table::columns;
+use crate::terminal::{count, plain};
+
+fn distinct(warp: &Warp) -> usize {
+    warp.lanes.iter().collect::<BTreeSet<_>>().len()
+}
+
+/// Small figures keep a decimal or two, and large ones none.
+fn figure(cycles: f64) -> String {
+    let scale = if cycles < 20.0 { 100.0 } else { 1.0 };
+    ((cycles * scale).round() / scale).to_string()
+}
+
+fn arithmetic(sum: Sum) -> String {
+    let [base, count, each, total] = [sum.base, sum.count, sum.each, sum.total()].map(figure);
+    match (sum.base == 0.0, sum.count == 0.0) {
+        (_, true) => total,
+        (true, _) => format!("{count} x {each} = {total}"),
+        _ => format!("{base} + {count} x {each} = {total}"),
+    }
+}
+
+fn indented<const N: usize>(
+    headings: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> String {
+    let rows: Vec<_> = std::iter::once(headings.map(String::from))
+        .chain(rows)
+        .collect();
+    columns(&rows, 0)
+        .lines()
+        .map(|line| format!("  {line}\n"))
+        .collect()
+}
+
+pub fn text(answer: &Answer) -> String {
+    let Answer {
+        profile,
+        reads,
+        served,
+        ..
+    } = answer;
+    let (device, arch) = (plain(&profile.device), profile.arch);
+    let source = if profile.is_borrowed {
+        "ESTIMATES, borrowed from"
+    } else {
+        "as measured on"
+    };
+    let (width, table) = (reads.width, reads.table_bytes);
+    let mut text = format!(
+        "{width}-byte reads from a table of {table} bytes, in SM cycles, {source} {device} (sm_{arch})\n"
+    );
+    for (index, warp) in reads.warps.iter().enumerate() {
+        let (lanes, addresses) = (count(warp.lanes.len(), "lane"), distinct(warp));
+        text += &format!(
+            "\nblock {}, warp {}: {lanes}, {addresses} distinct\n",
+            warp.block, warp.number
+        );
+        let headings = [
+            "placement",
+            "passes",
+            "lines",
+            "throughput",
+            "latency, warm",
+            "latency, cold",
+        ];
+        text += &indented(
+            headings,
+            served
+                .iter()
+                .map(|it| warp_row(it.placement, &it.warps[index])),
+        );
+    }
+    text += &format!(
+        "\nthroughput of {} by each warp\n",
+        count(answer.repeats as usize, "read")
+    );
+    let total = |&placement: &Placement| {
+        let served = served.iter().find(|it| it.placement == placement);
+        let cost = served.map_or("the copy does not fit in 48 KB".to_owned(), |it| {
+            total(it, answer.repeats)
+        });
+        [placement.to_string(), cost]
+    };
+    text + &indented(["placement", "cycles"], Placement::ALL.iter().map(total))
+        + &format!("best: {}\n", answer.best())
+}
+
+fn warp_row(placement: Placement, cost: &WarpCost) -> [String; 6] {
+    let lines = match placement.is_staged() {
+        true => "-".to_owned(),
+        false => format!("{} ({} new)", cost.lines, cost.new_lines),
+    };
+    let [throughput, warm, cold] = [cost.throughput, cost.warm, cost.cold].map(arithmetic);
+    [
+        placement.to_string(),
+        cost.passes.to_string(),
+        lines,
+        throughput,
+        warm,
+        cold,
+    ]
+}
+
+fn total(served: &Served, repeats: u32) -> String {
+    let sum = arithmetic(Sum {
+        base: served.staging_cycles,
+        count: repeats.into(),
+        each: served.read_cycles,
+    });
+    match served.placement.is_staged() {
+        true => format!("{sum}, with a copy of {} bytes", served.shared_bytes),
+        false => sum,
+    }
+}
+
+pub fn json(answer: &Answer) -> String {
+    let by_placement = |describe: &dyn Fn(&Served) -> Value| -> Map<String, Value> {
+        answer
+            .served
+            .iter()
+            .map(|it| (it.placement.to_string(), describe(it)))
+            .collect()
+    };
+    let warp = |(index, warp): (usize, &Warp)| {
+        let constant = &answer.served[0].warps[index];
+        json!({
+            "block": warp.block,
+            "warp": warp.number,
+            "lanes": warp.lanes.len(),
+            "addresses": distinct(warp),
+            "passes": constant.passes,
+            "lines": constant.lines,
+            "placements": by_placement(&|served| {
+                let cost = &served.warps[index];
+                json!({
+                    "passes": cost.passes,
+                    "lines": cost.lines,
+                    "new_lines": cost.new_lines,
+                    "throughput_cycles": cost.throughput.total(),
+                    "warm_cycles": cost.warm.total(),
+                    "cold_cycles": cost.cold.total(),
+                })
+            }),
+        })
+    };
+    let document = json!({
+        "device": answer.profile.device,
+        "estimate": answer.profile.is_borrowed,
+        "width": answer.reads.width,
+        "table_bytes": answer.reads.table_bytes,
+        "warps": answer.reads.warps.iter().enumerate().map(warp).collect::<Vec<_>>(),
+        "total_cycles": by_placement(&|served| served.total_cycles.into()),
+        "best": answer.best().name(),
+    });
+    format!("{document:#}\n")
+}
