@@ -5,7 +5,7 @@ mod common;
 use cbank_binary::Cubin;
 use cbank_opt::Placement::{Banked, Constant, Global, Shared};
 use cbank_opt::{Assembler, Assembly, ErrorKind, Placement, optimize, optimize_with};
-use cbank_testkit::{run, tool};
+use cbank_testkit::{compile_to_ptx, repository_path, run, tool};
 use common::{READ, checked, module, options, outcome, program, ptxas};
 
 fn registers(ptx: &str, flags: &[&str]) -> u32 {
@@ -242,7 +242,11 @@ fn a_product_is_followed_through_the_stack_and_through_conversions() {
 
 #[test]
 fn a_kernel_that_calls_through_an_alias_is_checked() {
-    let ptx = program("tests/cases/linked-callee-registers.cu", &[]);
+    let source =
+        std::fs::read_to_string(repository_path("tests/cases/linked-callee-registers.cu")).unwrap();
+    let hungrier = tempfile::NamedTempFile::with_suffix(".cu").unwrap();
+    std::fs::write(&hungrier, source.replace("WORDS = 18", "WORDS = 56")).unwrap();
+    let ptx = compile_to_ptx(hungrier.path(), &["-arch=sm_90"]);
     let (before, after) = ptx.split_once(".visible .entry").unwrap();
     let callee = "_Z8stir_oneji";
     let alias = format!(".func (.param .b32 r) twin(.param .b32 a);\n.alias twin, {callee};\n");
@@ -250,7 +254,7 @@ fn a_kernel_that_calls_through_an_alias_is_checked() {
         "{before}{alias}.visible .entry{}",
         after
             .replace(callee, "twin")
-            .replace(".maxntid 1024", ".maxntid 32")
+            .replace(".maxntid 1024, 1, 1", "")
     );
     let limit = cbank_model::register_ceiling(90, registers(&ptx, &["-arch=sm_90"]));
     assert!(
