@@ -245,7 +245,7 @@ fn a_kernel_that_calls_through_an_alias_is_checked() {
     let source =
         std::fs::read_to_string(repository_path("tests/cases/linked-callee-registers.cu")).unwrap();
     let hungrier = tempfile::NamedTempFile::with_suffix(".cu").unwrap();
-    std::fs::write(&hungrier, source.replace("WORDS = 18", "WORDS = 56")).unwrap();
+    std::fs::write(&hungrier, source.replace("WORDS = 18", "WORDS = 57")).unwrap();
     let ptx = compile_to_ptx(hungrier.path(), &["-arch=sm_90"]);
     let (before, after) = ptx.split_once(".visible .entry").unwrap();
     let callee = "_Z8stir_oneji";

@@ -44,8 +44,8 @@ pub(super) struct Body<'a> {
     pub tables: &'a [Table],
     pub rng: Rng,
     pub scope: Scope,
-    /// Whether an earlier statement may have returned.
-    pub threads_have_left: bool,
+    /// Whether an earlier statement may have returned or recursed.
+    pub warps_may_be_split: bool,
     pub static_shared_words: u32,
     pub dynamic_shared_bytes: u32,
     /// Device functions, to go before the kernel.
@@ -70,7 +70,7 @@ impl<'a> Body<'a> {
             tables,
             rng,
             scope,
-            threads_have_left: false,
+            warps_may_be_split: false,
             static_shared_words: 0,
             dynamic_shared_bytes: 0,
             functions: String::new(),
@@ -123,7 +123,7 @@ impl<'a> Body<'a> {
         } = self.scope;
         let nests = u32::from(depth < 3 && repeats < 32);
         let once = u32::from(repeats == 1 && depth < 3);
-        let collective = u32::from(together && !self.threads_have_left);
+        let collective = u32::from(together && !self.warps_may_be_split);
         let statements: &[(u32, Writer<'a, ()>)] = &[
             (8, Self::scalar_read),
             (4, Self::element_read),

@@ -180,6 +180,6 @@ impl Body<'_> {
             "lin / 32 == 1",
         ]);
         emit!(self, "if ({condition}) {{ {FINISH} return; }}");
-        self.threads_have_left = true;
+        self.warps_may_be_split = true;
     }
 }
