@@ -115,6 +115,7 @@ fn a_file_gives_the_same_answer_however_it_was_saved() {
     let path = folder.path().join("two blocks.txt");
     for text in [
         "32@0xFF20\n24@0xFF20,8@0xFF21\n\n32@0xFF22\n26@0xFF22,6@0xFF23\n",
+        "32@0xFF20\r24@0xFF20,8@0xFF21\r\r32@0xFF22\r26@0xFF22,6@0xFF23\r",
         "\u{feff}# caf\u{e9}\r\nBlock A:\r\n32@0xff20 # all\r\n# more\r\n24@65312; 8@65313,\r\n,,\r\nblock 2\r\n\t0xFF22\r\n26@0XFF22\t6@0xFF23",
     ] {
         fs::write(&path, text).unwrap();
@@ -135,6 +136,7 @@ fn bad_input_gets_its_cause() {
     for (arguments, cause) in [
         (&["24@0,9@4"][..], "32 lanes"),
         (&["4@x"], "LANES@ADDRESS"),
+        (&["0,#DIV/0!,8"], "`#DIV/0!`"),
         (&["1@0x10000"], "outside the 64 KB"),
         (&["2@1", "--width", "4"], "not aligned"),
         (&["tid", "--table", "64"], "cover 128 bytes"),

@@ -120,7 +120,8 @@ fn read_input(arguments: &Arguments) -> Result<Reads> {
     let parse_file = |path: &PathBuf| {
         let text = std::fs::read_to_string(path)
             .with_context(|| format!("cannot read {}", path.display()))?;
-        let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines());
+        let lines = text.trim_start_matches('\u{feff}').lines();
+        let lines = (1..).zip(lines.flat_map(|line| line.split('\r')));
         let place = |number| format!("{}:{number}", path.display());
         parse(
             lines

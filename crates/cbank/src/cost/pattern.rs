@@ -41,9 +41,7 @@ pub fn parse(lines: &[Line], width: Option<u32>, table_bytes: Option<u64>) -> Re
     let mut warps: Vec<Warp> = Vec::new();
     let (mut block, mut number) = (0, 0);
     for Line { text, place } in lines {
-        let (content, comment) = text
-            .split_once('#')
-            .map_or((*text, false), |(it, _)| (it, true));
+        let (content, comment) = split_comment(text);
         let content = content.trim().trim_end_matches([',', ';', ' ', '\t']);
         if content.is_empty() && comment {
             continue;
@@ -90,6 +88,18 @@ pub fn parse(lines: &[Line], width: Option<u32>, table_bytes: Option<u64>) -> Re
         width,
         table_bytes,
     })
+}
+
+/// A spreadsheet's `#DIV/0!` or `#N/A` stands for an address, so it must not pass for a comment.
+fn split_comment(line: &str) -> (&str, bool) {
+    let is_failed_cell = |rest: &str| {
+        let word = rest.split([',', ';', ' ', '\t']).next().unwrap_or_default();
+        word == "N/A" || word.ends_with(['!', '?'])
+    };
+    let comment = line
+        .split_once('#')
+        .filter(|(_, rest)| !is_failed_cell(rest));
+    comment.map_or((line, false), |(content, _)| (content, true))
 }
 
 fn is_block_break(line: &str) -> bool {
