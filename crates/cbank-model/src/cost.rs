@@ -29,10 +29,17 @@ impl Access {
 impl Profile {
     /// The SM cycles that one warp's read takes, apart from the sweep cliff.
     pub fn read_cycles(&self, placement: Placement, access: Access) -> f64 {
-        let shared = self.shared_cycles * self.bank_passes(access);
         match placement {
             Placement::Constant if access.addresses <= 1 => self.constant_uniform_cycles,
             Placement::Global if access.addresses <= 1 => self.global_uniform_cycles,
+            _ => self.lane_indexed_cycles(placement, access),
+        }
+    }
+
+    /// The same for a read whose address each lane computes for itself, even if they all agree.
+    pub fn lane_indexed_cycles(&self, placement: Placement, access: Access) -> f64 {
+        let shared = self.shared_cycles * self.bank_passes(access);
+        match placement {
             Placement::Constant => {
                 let passes = f64::from(access.addresses * access.width.div_ceil(8));
                 let cached = self.constant_cache_bytes as f64 / access.footprint.max(1) as f64;
@@ -41,13 +48,20 @@ impl Profile {
             }
             // The data cache has the same banks as shared memory, and looks up lines too.
             Placement::Global => {
-                let lookups = access.lines_touched(self.global_line_bytes);
-                let slowest = shared.max(lookups * self.global_line_cycles);
-                slowest.max(self.global_scattered_cycles)
+                let further = access.lines_touched(self.global_line_bytes) - 1.0;
+                let lookups = self.global_uniform_cycles + further * self.global_line_cycles;
+                shared.max(lookups).max(self.global_scattered_cycles)
             }
             Placement::Shared => shared,
             Placement::Banked => self.shared_cycles * access.delivery_passes(),
         }
+    }
+
+    /// The SM cycles that each warp takes in a full GPU, given the cycles of its reads and its share of
+    /// any staging. Reading, issuing and starting blocks overlap, so the slowest sets the pace.
+    pub fn warp_cycles(&self, memory_cycles: f64, instructions: f64, warps_per_block: u32) -> f64 {
+        let start = self.block_cycles / f64::from(warps_per_block);
+        memory_cycles.max(instructions / self.issue_rate).max(start)
     }
 
     /// The SM cycles that one block takes to fill this much shared memory.

@@ -1,4 +1,4 @@
-//! Every number that the cost model uses. `docs/performance.md` says how they were measured.
+//! Every number that the cost model uses. `docs/bench.md` says how they were measured.
 
 use std::sync::LazyLock;
 
@@ -17,6 +17,8 @@ pub struct Profile {
     pub is_borrowed: bool,
     /// Warp instructions that an SM issues in a cycle.
     pub issue_rate: f64,
+    /// The cycles from the start of one block to the next on an SM, however little they do.
+    pub block_cycles: f64,
 
     /// A constant read at a fixed offset, or through a uniform register off the cliff.
     pub constant_uniform_cycles: f64,
@@ -43,7 +45,7 @@ pub struct Profile {
     pub global_uniform_cycles: f64,
     /// The least that a global read of several addresses costs.
     pub global_scattered_cycles: f64,
-    /// What each cache line that a global read touches costs.
+    /// What each further cache line that a global read touches adds.
     pub global_line_cycles: f64,
     /// The data cache's line size.
     pub global_line_bytes: u64,
@@ -73,12 +75,32 @@ pub struct Profile {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Cliff {
-    /// The smallest sweep that is slow.
+    /// The smallest sweep that is slow, with one instruction between reads.
     pub bytes: u64,
-    /// With more instructions than this for each read, the reads no longer set the pace.
+    /// With this many instructions for each read, the read among them, no sweep is slow.
     pub instructions_per_read: f64,
+    /// How fast the smallest slow sweep grows on the way there: the exponent in [`Self::edge`].
+    pub steepness: f64,
     /// What one read costs on the cliff.
     pub cycles: f64,
+}
+
+impl Cliff {
+    /// A read and the one instruction that uses it.
+    const FEWEST_INSTRUCTIONS: f64 = 2.0;
+
+    /// The bytes from which a sweep is slow, in a loop with this many instructions for each read.
+    /// They grow without bound as the work comes to hide the misses.
+    pub fn edge(self, instructions_per_read: f64) -> f64 {
+        let slack = |instructions: f64| self.instructions_per_read - instructions;
+        match slack(instructions_per_read.max(Self::FEWEST_INSTRUCTIONS)) {
+            ..=0.0 => f64::INFINITY,
+            left => {
+                let growth = slack(Self::FEWEST_INSTRUCTIONS) / left;
+                self.bytes as f64 * growth.powf(self.steepness)
+            }
+        }
+    }
 }
 
 /// The planner's assumptions and margins.

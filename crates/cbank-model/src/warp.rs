@@ -186,7 +186,11 @@ impl<'p> Sm<'p> {
             f64::from(passes - 1),
             profile.shared_cycles,
         );
-        let by_lines = Sum::new(0.0, lines.into(), profile.global_line_cycles);
+        let by_lines = Sum::new(
+            profile.global_uniform_cycles,
+            f64::from(lines - 1),
+            profile.global_line_cycles,
+        );
         let slower = |a: Sum, b: Sum| if b.total() > a.total() { b } else { a };
         let throughput = slower(slower(floor, by_banks), by_lines);
         let hit = profile.global_latency_cycles;

@@ -207,7 +207,14 @@ impl Chooser<'_, '_> {
                 staging.add(copy, reads, saving, room);
             }
         }
-        let enough = self.profile.caution.staging_margin * self.kernel_cycles(kernel, placement);
+        let reads = kernel
+            .reads
+            .iter()
+            .map(|read| self.cycles(read, placement(read)));
+        let time = self
+            .profile
+            .warp_cycles(reads.sum(), kernel.instructions, kernel.warps);
+        let enough = self.profile.caution.staging_margin * time;
         (staging.saving >= enough).then_some(staging)
     }
 

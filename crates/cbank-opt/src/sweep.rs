@@ -47,8 +47,7 @@ pub(crate) fn suspects(
             let blocks = flow.loops()[innermost].blocks.iter();
             let instructions: usize = blocks.map(|&block| flow.instructions(block).len()).sum();
             let bytes = swept_bytes(&reads, assumed_rounds);
-            let is_dense = instructions as f64 <= cliff.instructions_per_read * reads.len() as f64;
-            if bytes >= cliff.bytes && is_dense {
+            if bytes as f64 >= cliff.edge(instructions as f64 / reads.len() as f64) {
                 let sites = reads.iter().map(|read| read.site()).collect();
                 found.push(Suspect { sites, bytes });
             }
