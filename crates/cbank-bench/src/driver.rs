@@ -38,7 +38,10 @@ impl Gpu {
     pub fn open(number: usize) -> Result<Self> {
         // SAFETY: this only loads NVIDIA's driver library, whose initialisers have no preconditions.
         let has_driver = unsafe { sys::is_culib_present() };
-        ensure!(has_driver, "measuring needs an NVIDIA GPU, and there is no CUDA driver");
+        ensure!(
+            has_driver,
+            "measuring needs an NVIDIA GPU, and there is no CUDA driver"
+        );
         let count = CudaContext::device_count().context("measuring needs an NVIDIA GPU")?;
         ensure!(
             number < count as usize,
@@ -54,7 +57,9 @@ impl Gpu {
             arch: (10 * major + minor).unsigned_abs(),
             sms: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
             threads_per_sm: attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?,
-            shared_bytes_per_sm: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)?,
+            shared_bytes_per_sm: attribute(
+                CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR,
+            )?,
         };
         Ok(Self {
             device,
@@ -64,15 +69,23 @@ impl Gpu {
     }
 
     /// Compiles a program, and gives it its inputs and an output of zeros that is as long as it needs.
-    pub(crate) fn load<'p>(&mut self, program: &'p Program, output_words: usize) -> Result<Loaded<'p>> {
+    pub(crate) fn load<'p>(
+        &mut self,
+        program: &'p Program,
+        output_words: usize,
+    ) -> Result<Loaded<'p>> {
         let module = match self.modules.entry(program.ptx.clone()) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
-                let module = self.stream.context().load_module(Ptx::from_src(&program.ptx));
+                let module = self
+                    .stream
+                    .context()
+                    .load_module(Ptx::from_src(&program.ptx));
                 new.insert(module.context("the driver cannot compile a benchmark")?)
             }
         };
-        let texture = (program.source == Source::Texture).then(|| Texture::new(&self.stream, &program.table));
+        let texture =
+            (program.source == Source::Texture).then(|| Texture::new(&self.stream, &program.table));
         let mut loaded = Loaded {
             program,
             function: module.load_function(ENTRY)?,
@@ -124,7 +137,11 @@ impl Loaded<'_> {
         let texture = self.texture.as_ref().map_or(0, |texture| texture.handle);
         let [count, extra] = &self.program.scalars;
         let mut call = self.stream.launch_builder(&self.function);
-        call.arg(&mut self.output).arg(&self.input).arg(&texture).arg(count).arg(extra);
+        call.arg(&mut self.output)
+            .arg(&self.input)
+            .arg(&texture)
+            .arg(count)
+            .arg(extra);
         if self.program.source == Source::Parameter {
             call.arg(&self.parameter);
         }
@@ -175,7 +192,10 @@ impl Texture {
         unsafe { sys::cuTexObjectCreate(&mut handle, &resource, &sampling, std::ptr::null()) }
             .result()
             .context("cannot make a texture")?;
-        Ok(Self { handle, _words: words })
+        Ok(Self {
+            handle,
+            _words: words,
+        })
     }
 }
 

@@ -35,10 +35,17 @@ const WARM_ROUNDS: u32 = 33;
 
 impl Latency {
     pub fn probe(self, sms: u32) -> Probe {
-        let warm = Probe { rounds: WARM_ROUNDS, ..Probe::CLOCK };
+        let warm = Probe {
+            rounds: WARM_ROUNDS,
+            ..Probe::CLOCK
+        };
         let alone = Probe { hops: 1, ..warm };
         match self {
-            Self::Hit { source, addresses } => Probe { source, addresses, ..warm },
+            Self::Hit { source, addresses } => Probe {
+                source,
+                addresses,
+                ..warm
+            },
             Self::Scattered { lane_stride } => Probe {
                 source: Source::Global,
                 bytes: lane_stride * WARP_SIZE,
@@ -47,8 +54,16 @@ impl Latency {
                 lane_stride,
                 ..warm
             },
-            Self::Ring { bytes, stride } => Probe { bytes, stride, ..warm },
-            Self::Alone { source } => Probe { source, bytes: 32, ..alone },
+            Self::Ring { bytes, stride } => Probe {
+                bytes,
+                stride,
+                ..warm
+            },
+            Self::Alone { source } => Probe {
+                source,
+                bytes: 32,
+                ..alone
+            },
             Self::FirstLap { source, stride } => Probe {
                 source,
                 bytes: stride * FIRST_LAP_READS,

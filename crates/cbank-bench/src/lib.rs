@@ -7,15 +7,19 @@
 // `plan` lists the experiments, `kernels` writes them, `timing` runs them through `driver`, and
 // `measurements` holds the results. All that follows is a pure function of those.
 mod driver;
+mod fit;
 mod kernels;
 mod latency;
 mod measurements;
 mod plan;
+mod predict;
 mod random;
+mod report;
 mod statistics;
 mod timing;
 mod validation;
 
 pub use driver::Gpu;
 pub use measurements::{Measurements, Progress};
+pub use report::Report;
 pub use validation::Validation;

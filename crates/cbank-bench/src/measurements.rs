@@ -44,7 +44,8 @@ impl Runner<'_> {
         mut measure: impl FnMut(T) -> Result<Sample>,
     ) -> Result<Results<T>> {
         let results = experiments.into_iter().map(|experiment| {
-            let sample = measure(experiment).with_context(|| format!("cannot measure {experiment:?}"))?;
+            let sample =
+                measure(experiment).with_context(|| format!("cannot measure {experiment:?}"))?;
             self.done += 1;
             (self.progress)(self.done, self.total);
             Ok((experiment, sample))
@@ -78,15 +79,23 @@ impl Measurements {
         let (chases, sweeps) = (plan::chases(), plan::sweeps());
         let (latencies, updates) = (plan::latencies(), plan::updates());
         let total = chases.len() + sweeps.len() + latencies.len() + updates.len();
-        let mut runner = Runner { done: 0, total, progress };
+        let mut runner = Runner {
+            done: 0,
+            total,
+            progress,
+        };
         let megahertz = gpu.megahertz()?;
         Ok(Self {
             device: gpu.device.clone(),
             megahertz,
             latencies: runner.each(latencies, |latency| gpu.latency(latency))?,
             updates: runner.each(updates, |update| gpu.microseconds_per_launch(update))?,
-            chases: runner.each(chases, |chase| gpu.cycles_per_warp(&chase.program()?, megahertz))?,
-            sweeps: runner.each(sweeps, |sweep| gpu.cycles_per_warp(&sweep.program()?, megahertz))?,
+            chases: runner.each(chases, |chase| {
+                gpu.cycles_per_warp(&chase.program()?, megahertz)
+            })?,
+            sweeps: runner.each(sweeps, |sweep| {
+                gpu.cycles_per_warp(&sweep.program()?, megahertz)
+            })?,
             megahertz_after: gpu.megahertz()?,
         })
     }

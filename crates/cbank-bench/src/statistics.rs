@@ -42,7 +42,11 @@ pub(crate) fn slope(points: &[(f64, f64)]) -> f64 {
     let centre = mean(points.iter().map(|point| point.0));
     let variance: f64 = points.iter().map(|(x, _)| (x - centre).powi(2)).sum();
     let covariance: f64 = points.iter().map(|(x, y)| (x - centre) * y).sum();
-    if variance > 0.0 { covariance / variance } else { 0.0 }
+    if variance > 0.0 {
+        covariance / variance
+    } else {
+        0.0
+    }
 }
 
 #[cfg(test)]

@@ -41,7 +41,10 @@ impl Gpu {
         let mut loaded = self.load(&kernel.0, expected.len())?;
         let mut time = |blocks| {
             let microseconds = loaded.time(blocks)?;
-            ensure!(loaded.take_output()? == expected, "the GPU's result differs from the host's");
+            ensure!(
+                loaded.take_output()? == expected,
+                "the GPU's result differs from the host's"
+            );
             Ok(microseconds)
         };
         // A kernel's first launch also moves its code to the GPU.
@@ -50,7 +53,9 @@ impl Gpu {
             blocks *= 2;
         }
         let warps_per_sm = f64::from(blocks) * f64::from(threads / WARP_SIZE) / f64::from(sms);
-        Ok(Sample::of(&repeat(|| Ok(time(blocks)? * megahertz / warps_per_sm))?))
+        Ok(Sample::of(&repeat(|| {
+            Ok(time(blocks)? * megahertz / warps_per_sm)
+        })?))
     }
 
     pub(crate) fn latency(&mut self, latency: Latency) -> Result<Sample> {
@@ -82,9 +87,63 @@ impl Gpu {
             }
             let output = loaded.take_output()?;
             let microseconds = start.elapsed().as_secs_f64() * 1e6;
-            ensure!(output == [Update::expected(&tables)], "a launch saw the wrong values in {update:?}");
+            ensure!(
+                output == [Update::expected(&tables)],
+                "a launch saw the wrong values in {update:?}"
+            );
             Ok(microseconds / f64::from(LAUNCHES_IN_A_BATCH))
         })?;
         Ok(Sample::of(&batches))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kernels::{Form, Source, Sweep};
+    use crate::plan;
+
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn every_kind_of_kernel_computes_what_the_host_does() -> Result<()> {
+        let mut gpu = Gpu::open(0)?;
+        let megahertz = gpu.megahertz()?;
+        for chase in plan::from_every_source(plan::CHASE) {
+            gpu.cycles_per_warp(&chase.program()?, megahertz)?;
+        }
+        for form in Form::ALL {
+            gpu.cycles_per_warp(
+                &Sweep {
+                    form,
+                    bytes: 512,
+                    work: 3,
+                }
+                .program()?,
+                megahertz,
+            )?;
+        }
+        gpu.latency(Latency::Follower {
+            is_on_same_sm: true,
+        })?;
+        gpu.latency(Latency::Hit {
+            source: Source::Shared,
+            addresses: 5,
+        })?;
+        for update in plan::updates() {
+            gpu.microseconds_per_launch(update)?;
+        }
+        Ok(())
+    }
+
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn one_wrong_word_in_a_table_fails_the_run() {
+        let mut gpu = Gpu::open(0).unwrap();
+        for chase in plan::from_every_source(plan::CHASE) {
+            let mut kernel = chase.program().unwrap();
+            kernel.0.table[7] ^= 1;
+            let error = gpu.cycles_per_warp(&kernel, 1.0).unwrap_err();
+            assert!(error.to_string().contains("differs"), "{error}");
+        }
     }
 }

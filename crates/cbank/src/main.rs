@@ -1,5 +1,6 @@
 //! The `cbank` command line: one module for each verb. This is the only crate that prints.
 
+mod bench;
 mod check;
 mod cost;
 mod explain;
@@ -42,6 +43,7 @@ enum Verb {
     Check(check::Arguments),
     Explain(explain::Arguments),
     Cost(cost::Arguments),
+    Bench(bench::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -63,6 +65,7 @@ fn run(arguments: &[OsString]) -> anyhow::Result<ExitCode> {
         Verb::Inspect(arguments) => inspect::run(&arguments),
         Verb::Check(arguments) => check::run(&arguments),
         Verb::Cost(arguments) => cost::run(&arguments),
+        Verb::Bench(arguments) => bench::run(&arguments),
         Verb::Explain(arguments) => explain::run(&arguments),
     }
 }

@@ -45,10 +45,14 @@ impl Chase {
         }
     }
 
-    /// The instructions of a thread's loop: for each read its address, itself and its work, and for
+    pub fn warps(self) -> u32 {
+        self.threads / WARP_SIZE
+    }
+
+    /// The instructions of a thread's loop: for each read a shift, a mask, itself and its work, and for
     /// each round a count, a test and a branch.
     pub fn instructions(self) -> f64 {
-        f64::from(self.reads * (2 + self.work) + 3 * self.rounds())
+        f64::from(self.reads * (3 + self.work) + 3 * self.rounds())
     }
 
     pub fn program(self) -> Result<Periodic> {
@@ -84,7 +88,13 @@ impl Chase {
 
     fn body(self) -> String {
         let work = format!("fma.rn.f32 %sum, %sum, 0f{:08X}, %lane;\n", DECAY.to_bits());
-        let step = self.source.hop() + &work.repeat(self.work as usize);
+        // What nvcc makes of `table[index & mask]`, the usual lookup. From global, its 64-bit addition
+        // takes two instructions that the other placements do not need.
+        let mask = self.bytes.next_power_of_two() - WORD_BYTES;
+        let offset = format!(
+            "shl.b32 %t0, %index, 2;\ncvt.u64.u32 %offset, %t0;\nand.b64 %offset, %offset, {mask};"
+        );
+        let step = self.source.hop(&offset) + &work.repeat(self.work as usize);
         let steps = step.repeat(self.reads.min(Self::UNROLL) as usize);
         format!(
             ".reg .f32 %sum, %lane;
@@ -105,7 +115,9 @@ impl Chase {
     fn worked(self, lane: u32) -> u32 {
         let lane = lane as f32;
         let steps = 0..self.reads * self.work;
-        steps.fold(lane, |sum, _| sum.mul_add(DECAY, lane)).to_bits()
+        steps
+            .fold(lane, |sum, _| sum.mul_add(DECAY, lane))
+            .to_bits()
     }
 }
 

@@ -82,8 +82,8 @@ impl Source {
         }
     }
 
-    /// Replaces `%index` with the word that it selects.
-    fn hop(self) -> String {
+    /// Replaces `%index` with the word that it selects, given the code that makes `%offset` of it.
+    fn hop(self, offset: &str) -> String {
         let space = match self {
             Self::Texture => {
                 return "tex.1d.v4.u32.s32 {%index, %t0, %t1, %t2}, [%texture, {%index}];\n".into();
@@ -92,7 +92,7 @@ impl Source {
             _ => "const",
         };
         format!(
-            "mul.wide.u32 %offset, %index, {WORD_BYTES};
+            "{offset}
             add.s64 %address, %table, %offset;
             ld.{space}.u32 %index, [%address];\n"
         )

@@ -83,7 +83,7 @@ impl Probe {
             let rounds = record[RECORD_HEAD as usize..].iter();
             Ok(Visit {
                 sm: record[WARP_SIZE as usize],
-span: record[WARP_SIZE as usize + 1],
+                span: record[WARP_SIZE as usize + 1],
                 rounds: rounds.map(|&cycles| cycles.into()).collect(),
             })
         };
@@ -104,7 +104,8 @@ span: record[WARP_SIZE as usize + 1],
     /// A block waits only for blocks that already hold a turn, and so are running. The first read of a
     /// round depends on the clock (`%extra` is 0), and the clock follows a store of the last.
     fn body(self) -> String {
-        let hops = self.source.hop().repeat(self.hops as usize);
+        let hop = self.source.hop("mul.wide.u32 %offset, %index, 4;");
+        let hops = hop.repeat(self.hops as usize);
         let (counters, head) = (COUNTERS * WORD_BYTES, RECORD_HEAD * WORD_BYTES);
         let (sm, span) = (head - 2 * WORD_BYTES, head - WORD_BYTES);
         format!(

@@ -12,7 +12,11 @@ fn assemble(ptx: &str, arch: u32) -> tempfile::NamedTempFile {
     let [source, cubin] = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
     std::fs::write(&source, ptx).unwrap();
     let mut ptxas = Command::new(tool("ptxas"));
-    run(ptxas.arg(format!("-arch=sm_{arch}")).arg(source.path()).arg("-o").arg(cubin.path()));
+    run(ptxas
+        .arg(format!("-arch=sm_{arch}"))
+        .arg(source.path())
+        .arg("-o")
+        .arg(cubin.path()));
     cubin
 }
 
@@ -34,16 +38,31 @@ fn chases_use_the_load_of_their_source() {
         (Source::Texture, [" TLD", "1D"]),
         (Source::Parameter, [" LDC ", "c[0x0][R"]),
     ] {
-        let chase = Chase { source, ..plan::CHASE };
+        let chase = Chase {
+            source,
+            ..plan::CHASE
+        };
         let loads = count(&chase.program().unwrap().0, &load);
-        assert!(loads >= Chase::UNROLL as usize, "{source:?} has {loads} of {load:?}");
+        assert!(
+            loads >= Chase::UNROLL as usize,
+            "{source:?} has {loads} of {load:?}"
+        );
     }
 }
 
 #[test]
 fn sweeps_use_the_load_of_their_form() {
     for work in [1, 16] {
-        let program = |form| Sweep { form, bytes: 1024, work }.program().unwrap().0;
+        let program = |form| {
+            Sweep {
+                form,
+                bytes: 1024,
+                work,
+            }
+            .program()
+            .unwrap()
+            .0
+        };
         assert_eq!(count(&program(Form::Immediate), &["c[0x3]"]), 0);
         for (form, load) in [
             (Form::Operand, ["c[0x3][0x", ""]),
@@ -61,7 +80,9 @@ fn sweeps_use_the_load_of_their_form() {
 fn every_kernel_assembles_for_old_and_new_gpus() {
     let chases = plan::chases().into_iter().map(|it| it.program().unwrap().0);
     let sweeps = plan::sweeps().into_iter().map(|it| it.program().unwrap().0);
-    let probes = plan::latencies().into_iter().map(|it| it.probe(1).program().unwrap());
+    let probes = plan::latencies()
+        .into_iter()
+        .map(|it| it.probe(1).program().unwrap());
     let updates = plan::updates().into_iter().map(|it| it.program().unwrap());
     let programs = chases.chain(sweeps).chain(probes).chain(updates);
     for ptx in BTreeSet::from_iter(programs.map(|program| program.ptx)) {

@@ -1,4 +1,4 @@
-//! The cost of new constants for each launch: a kernel that only adds its table to its output.
+//! The cost of new constants for each launch, with a kernel that does next to nothing.
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
