@@ -57,7 +57,7 @@ pub(crate) const CONFLICT_FREE: [Chase; 2] = [
     },
 ];
 
-const LONG_CHASE: Chase = Chase {
+pub(crate) const LONG_CHASE: Chase = Chase {
     reads: 10_000,
     ..CHASE
 };

@@ -169,7 +169,14 @@ fn new_spills_count_against_a_move() {
     );
     let ptx = module("", &body);
     let tight = ptxas(&["-arch=sm_90", "-maxrregcount=24"]);
-    let placed = |place| outcome(&optimize_with(&ptx, &options(place), &tight).unwrap());
+    // A gain of two cycles a read, in any calibration, is too little for one spilled word.
+    let mut costs = cbank_model::Profile::hopper().clone();
+    (costs.constant_pass_cycles, costs.global_scattered_cycles) = (2.0, 2.0);
+    let placed = |place| {
+        let mut options = options(place);
+        options.profile = Some(costs.to_json().parse().unwrap());
+        outcome(&optimize_with(&ptx, &options, &tight).unwrap())
+    };
     let (placement, reason) = placed("safe");
     assert!(
         placement == Constant && reason.contains("more of"),

@@ -11,7 +11,7 @@ mod tests;
 use cbank_model::{Cliff, Profile};
 
 use crate::kernels::{Chase, Form, Source, Sweep};
-use crate::plan::{self, ADDRESSES, CHASE, CONFLICT_FREE, SWEEP_BYTES, TABLE_BYTES};
+use crate::plan::{self, CHASE, CONFLICT_FREE, LONG_CHASE, SWEEP_BYTES, TABLE_BYTES};
 use crate::statistics::slope;
 use crate::{Measurements, predict};
 
@@ -71,14 +71,7 @@ impl Measurements {
     fn isolated_figures(&self) -> Profile {
         let caution = Profile::hopper().caution;
         let [first, second] = self.constant_levels();
-        let small = |addresses| {
-            self.chase(Chase {
-                addresses,
-                bytes: TABLE_BYTES[1],
-                ..CHASE
-            })
-        };
-        let pass_cycles = slope(&ADDRESSES.map(|count| (count.into(), small(count))));
+        let pass_cycles = self.chase(LONG_CHASE) / f64::from(LONG_CHASE.addresses);
         let arithmetic = Sweep {
             form: Form::Operand,
             bytes: SWEEP_BYTES[0],
