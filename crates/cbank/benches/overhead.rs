@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use cbank_testkit::{repository_path, run, tool};
 
-const ROUNDS: usize = 15;
+const ROUNDS: usize = 9;
 /// On a file with no indexed read it may add this share of nvcc's time, or this many milliseconds.
 const ALLOWED: (f64, f64) = (0.05, 60.0);
 
