@@ -201,10 +201,10 @@ fn every_verb_follows_the_profile() {
 #[test]
 fn the_docs_show_what_the_commands_print() {
     let page = fs::read_to_string(repository_path("docs/cost.md")).unwrap();
-    let sessions: Vec<&str> = page.split("```console\n$ cbank ").skip(1).collect();
-    assert_eq!(sessions.len(), 2);
-    for session in sessions {
-        let (command, rest) = session.split_once('\n').unwrap();
+    let examples: Vec<&str> = page.split("```console\n$ cbank ").skip(1).collect();
+    assert_eq!(examples.len(), 2);
+    for example in examples {
+        let (command, rest) = example.split_once('\n').unwrap();
         let printed = stdout_of(&mut cbank(&command.split(' ').collect::<Vec<_>>()));
         assert_eq!(rest.split_once("```").unwrap().0, printed);
     }
