@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::ops::Range;
 use std::path::PathBuf;
 
+use cbank_binary::Arch;
 use cbank_opt::Ptxas;
 use serde::{Deserialize, Serialize};
 
@@ -22,15 +23,6 @@ pub struct Targets {
     later: Vec<u32>,
 }
 
-/// 90 for `sm_90a` and for `compute_90`.
-fn arch_number(name: &str) -> Option<u32> {
-    name.rsplit('_')
-        .next()?
-        .trim_end_matches(char::is_alphabetic)
-        .parse()
-        .ok()
-}
-
 impl Targets {
     /// For PTX that stands alone, which any later GPU may compile. `arch` is `sm_90` or `compute_90`.
     pub fn new(arch: &str, driver_flags: Vec<OsString>) -> Self {
@@ -46,7 +38,7 @@ impl Targets {
     }
 
     pub fn arch(&self) -> u32 {
-        arch_number(&self.name).unwrap_or(0)
+        Arch::from_name(&self.name).map_or(0, |arch| arch.number)
     }
 
     /// Whether later GPUs can run it, which is not so for an `a` or `f` target.
@@ -57,7 +49,9 @@ impl Targets {
     /// The architectures of the cubins that the build makes of it.
     pub fn built_archs(&self) -> impl Iterator<Item = u32> {
         let flags = self.built.iter().flatten();
-        flags.filter_map(|flag| arch_number(flag.to_str()?.strip_prefix("-arch=")?))
+        let archs =
+            flags.filter_map(|flag| Arch::from_name(flag.to_str()?.strip_prefix("-arch=")?));
+        archs.map(|arch| arch.number)
     }
 
     /// Leaves out the GPUs that another PTX or one of these cubins will serve.
