@@ -58,6 +58,18 @@ impl Profile {
         }
     }
 
+    /// The same for a read from a banked copy that fills only this many bytes of each row, so that
+    /// several lanes share each of its columns.
+    pub fn partly_banked_cycles(&self, access: Access, row_bytes: u64) -> f64 {
+        // Some two lanes of a pass nearly always collide. With four to a column, most passes have three.
+        let collisions = match SHARED_ROW_BYTES / row_bytes {
+            1 => 1.0,
+            2 => 2.0,
+            _ => 2.96,
+        };
+        self.shared_cycles * (access.delivery_passes() * collisions).min(self.bank_passes(access))
+    }
+
     /// The SM cycles that each warp takes in a full GPU, given the cycles of its reads and its share of
     /// any staging. Reading, issuing and starting blocks overlap, so the slowest sets the pace.
     pub fn warp_cycles(&self, memory_cycles: f64, instructions: f64, warps_per_block: u32) -> f64 {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cbank_ptx::{Instruction, Operand, Space, Term, Value};
 
-use crate::origin::{Origin, Origins, Root, converts_to_bank};
+use crate::address::{Origin, Origins, Root, converts_to_bank};
 use crate::program::{Program, Site};
 
 /// How the addresses in the bank's space are used, throughout a module.

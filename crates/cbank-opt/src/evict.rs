@@ -24,7 +24,7 @@ pub(crate) fn spill_tables(
     plan: &mut Plan,
 ) -> Result<String, Error> {
     let program = Program::whole(module)?;
-    let kernels = survey(&program, options.block, profile);
+    let kernels = survey(&program, options, profile);
     let uses = AddressUses::find(&program);
     let spill = overflow::choose_spill(&program, &uses, &kernels, options, profile)?;
     let (mut text, changed) = rewrite::spill::apply(&program, &uses, &spill, &Caps::new());
@@ -87,11 +87,10 @@ fn check(
         ErrorKind::InputRejected,
     )?;
     let allowance = |id| {
-        let (stages, spill_bytes) = (false, u64::MAX);
         let runs_a_change = program.possible_callees(id).into_iter().any(is_changed);
         runs_a_change.then_some(Allowance {
-            stages,
-            spill_bytes,
+            spill_bytes: u64::MAX,
+            ..Allowance::default()
         })
     };
     loop {

@@ -1,17 +1,15 @@
 //! Which placements are legal for a read. Everything here is proved, and a forced placement obeys it too.
 
-use cbank_model::{SHARED_ROW_BYTES, STATIC_SHARED_BYTES};
+use cbank_model::{BANK_BYTES, STATIC_SHARED_BYTES};
 use cbank_ptx::{Linkage, Operand, Space, Symbol, Term};
 use rustc_hash::FxHashSet;
 
-use crate::origin::{Origin, Root};
-use crate::program::{FunctionId, Program, Table};
+use crate::Options;
+use crate::address::{Origin, Root};
+use crate::program::{Program, Table};
 use crate::reason::Obstacle;
-use crate::survey::Read;
-use crate::{Options, Placement};
-
-/// The widest load, and so the alignment of every copy.
-pub(crate) const COPY_ALIGNMENT: u64 = 16;
+use crate::staging::COPY_ALIGNMENT;
+use crate::survey::{Kernel, Read};
 
 /// Swizzled tiles rely on their address modulo this, though nothing promises it. Copies that stand
 /// beside a kernel's own shared variables are padded to a multiple, which keeps those as they were.
@@ -31,26 +29,10 @@ pub(crate) struct Room {
     pub padding: u64,
 }
 
-/// One table's copy in shared memory.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct TableCopy {
-    pub table: Table,
-    pub table_bytes: u64,
-    /// For a banked copy, the size of the pieces that are each repeated to fill a row.
-    pub granule: Option<u64>,
-}
-
-impl TableCopy {
-    pub fn shared_bytes(self) -> u64 {
-        match self.granule {
-            Some(granule) => self.table_bytes.div_ceil(granule) * SHARED_ROW_BYTES,
-            None => self.table_bytes.next_multiple_of(COPY_ALIGNMENT),
-        }
-    }
-
-    pub fn placement(self) -> Placement {
-        self.granule
-            .map_or(Placement::Shared, |_| Placement::Banked)
+impl Room {
+    pub fn at_most(self, bytes: u64) -> Self {
+        let free = self.free.min(bytes / self.padding * self.padding);
+        Self { free, ..self }
     }
 }
 
@@ -124,29 +106,33 @@ impl<'p, 'a> Legality<'p, 'a> {
             Obstacle::UncertainOrigin,
         )?;
         let is_ours = matches!(declaration.linkage, Linkage::Internal | Linkage::Visible);
-        let size = declaration.size.filter(|&size| is_ours && size > 0);
-        require(
-            size.ok_or(Obstacle::UndefinedSize)? <= STATIC_SHARED_BYTES,
-            Obstacle::NoRoom,
-        )?;
+        let has_size = matches!(declaration.size, Some(1..=BANK_BYTES));
+        require(is_ours && has_size, Obstacle::UndefinedSize)?;
         let width = u64::from(read.load.width);
         let is_aligned = declaration.align.is_multiple_of(width) && width <= COPY_ALIGNMENT;
         require(is_aligned, Obstacle::Misaligned)?;
         Ok(table)
     }
 
-    /// A copy that can serve all these reads of a table.
-    pub fn copy(&self, table: Table, placement: Placement, reads: &[&Read]) -> TableCopy {
-        let widest = reads.iter().map(|read| read.load.width).fold(4, u32::max);
-        TableCopy {
-            table,
-            table_bytes: self.program.declaration(table).size.unwrap_or(0),
-            granule: (placement == Placement::Banked).then_some(widest.into()),
-        }
+    /// Whether a table's declaration can ask for [`COPY_ALIGNMENT`], and does not yet. With other units,
+    /// nothing here could tell whether the bank then overflows.
+    pub fn can_realign(&self, table: Table) -> bool {
+        let declaration = self.program.declaration(table);
+        matches!(table, Table::Module(_))
+            && !self.is_relocatable
+            && declaration.align < COPY_ALIGNMENT
+            && declaration.align_span.is_some()
     }
 
     /// The shared memory that a kernel can give to copies, if it can have any.
-    pub fn room(&self, kernel: FunctionId) -> Result<Room, Obstacle> {
+    pub fn room(&self, kernel: &Kernel) -> Result<Room, Obstacle> {
+        let launches = &kernel.launches;
+        require(
+            launches.iter().all(|it| !it.is_cooperative),
+            Obstacle::Cooperative,
+        )?;
+        let dynamic_bytes = launches.iter().map(|it| it.dynamic_shared).max();
+        let (most, kernel) = (kernel.most_shared.unwrap_or(u64::MAX), kernel.id);
         require(
             self.program.function(kernel).is_kernel,
             Obstacle::InDeviceFunction,
@@ -161,7 +147,12 @@ impl<'p, 'a> Legality<'p, 'a> {
                 for term in instruction.operands.iter().flat_map(Operand::terms) {
                     match term {
                         Term::Name(name) => {
-                            require(!name.contains("_smem_"), Obstacle::DynamicShared)?
+                            // The other such registers tell where shared memory lies, and a copy changes that.
+                            let is_known = name == "%dynamic_smem_size" && dynamic_bytes.is_some();
+                            require(
+                                is_known || !name.contains("_smem_"),
+                                Obstacle::DynamicShared,
+                            )?
                         }
                         Term::Symbol(symbol @ Symbol::Variable(_)) => {
                             _ = used.insert((kernel, symbol))
@@ -174,7 +165,7 @@ impl<'p, 'a> Legality<'p, 'a> {
                 }
             }
         }
-        let mut taken = 0u64;
+        let mut taken = dynamic_bytes.unwrap_or(0);
         for &(owner, symbol) in &used {
             let variable = self.program.variable(owner, symbol);
             let Some(variable) = variable.filter(|variable| variable.space == Space::Shared) else {
@@ -183,7 +174,9 @@ impl<'p, 'a> Legality<'p, 'a> {
             let size = variable
                 .size
                 .filter(|_| variable.linkage != Linkage::Extern);
-            let size = size.ok_or(Obstacle::DynamicShared)?;
+            // Under -rdc, an extern variable may be another unit's, and of any size.
+            let counted = dynamic_bytes.filter(|_| !self.is_relocatable).map(|_| 0);
+            let size = size.or(counted).ok_or(Obstacle::DynamicShared)?;
             // The linker gives such a variable one offset in all kernels, which may leave a gap before it.
             let is_private = owner == kernel && matches!(symbol, Symbol::Local(_));
             require(
@@ -199,7 +192,7 @@ impl<'p, 'a> Legality<'p, 'a> {
         } else {
             COPY_ALIGNMENT
         };
-        let free = STATIC_SHARED_BYTES.saturating_sub(taken) / padding * padding;
-        Ok(Room { free, padding })
+        let free = u64::MAX;
+        Ok(Room { free, padding }.at_most(most.min(STATIC_SHARED_BYTES.saturating_sub(taken))))
     }
 }

@@ -31,8 +31,9 @@
 //! was not checked.
 
 // The flow is `program` -> `survey` -> `choose` -> `rewrite` -> `verify`, and `optimize` runs it.
-// Proofs are kept apart from estimates: `origin`, `legality` and `verify` decide what may be done and
-// never guess, while `lanes` and `choose` decide what is worth doing and may be wrong.
+// Proofs are kept apart from estimates: `address`, `legality` and `verify` decide what may be done and
+// never guess, while `lanes`, `choose` and `staging` decide what is worth doing and may be wrong.
+mod address;
 mod address_uses;
 mod assembler;
 mod choose;
@@ -41,17 +42,20 @@ mod evict;
 mod lanes;
 mod legality;
 mod load;
+mod merge;
 mod optimize;
 mod options;
-mod origin;
 mod overflow;
 mod plan;
 mod program;
 mod reason;
 mod rewrite;
 mod settle;
+mod staging;
 mod survey;
 mod sweep;
+#[doc(hidden)]
+pub mod tuning;
 mod verify;
 
 pub use assembler::{Assembler, Assembly, Ptxas};

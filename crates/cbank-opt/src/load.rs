@@ -4,6 +4,8 @@ use cbank_ptx::{
     Function, Instruction, InstructionId, Opcode, Operand, Register, Space, Symbol, Term,
 };
 
+use crate::program::Body;
+
 /// An `ld.const`, or a kernel's `ld.param` through a register.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Load {
@@ -44,6 +46,16 @@ impl Load {
             base: width.map_or(Base::Unusual, |_| base),
             offset,
         })
+    }
+
+    /// Its width, if it always runs and fills just one register, so that a `mov` can stand in for it.
+    pub fn whole_register(&self, body: &Body) -> Option<u64> {
+        let instruction = &body.code.instructions[self.instruction];
+        let bytes = body
+            .code
+            .register_bytes(instruction.operands[0].register()?);
+        let is_scalar = instruction.opcode.types().next()?.1 == self.width;
+        (instruction.guard.is_none() && is_scalar && bytes == self.width).then_some(bytes.into())
     }
 
     pub fn register(&self) -> Option<Register> {

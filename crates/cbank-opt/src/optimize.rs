@@ -3,14 +3,15 @@
 use cbank_model::Profile;
 use cbank_ptx::Module;
 
-use crate::choose::{Choices, Chooser, Sweeps};
+use crate::choose::{Choices, Chooser, Retreats};
 use crate::evict::spill_tables;
 use crate::legality::Legality;
 use crate::plan::Remark;
 use crate::program::Program;
 use crate::rewrite::{self, Caps};
 use crate::settle::{Baseline, settle};
-use crate::survey::{Kernel, survey};
+use crate::survey::{Kernel, Read, survey};
+use crate::sweep::Sweeps;
 use crate::{Assembler, Error, Note, Options, Place, Placement, Plan, Sweep, overflow, sweep};
 
 /// An optimized module.
@@ -40,6 +41,24 @@ pub fn optimize_with(
     assembler: &dyn Assembler,
 ) -> Result<Optimized, Error> {
     run(ptx, options, Some(assembler))
+}
+
+/// The plan that the reads would get if ptxas objected to nothing and confirmed no sweep.
+pub fn preview(ptx: &str, options: &Options) -> Result<Plan, Error> {
+    let module = Module::parse(ptx)?;
+    let profile = &options.costs().for_arch(module.arch);
+    let program = &Program::for_reads(&module)?;
+    let kernels = &survey(program, options, profile);
+    let chooser = Chooser {
+        program,
+        kernels,
+        legality: &Legality::new(program, options),
+        profile,
+        sweeps: find_sweeps(program, kernels, options.costs(), None)?,
+    };
+    let mut plan = Plan::default();
+    record(&chooser, &chooser.choose(&Retreats::default()), &mut plan);
+    Ok(plan)
 }
 
 fn run(
@@ -82,37 +101,29 @@ fn move_reads(
     plan: &mut Plan,
 ) -> Result<Option<String>, Error> {
     let program = Program::for_reads(module)?;
-    let kernels = survey(&program, options.block, profile);
+    let kernels = survey(&program, options, profile);
     let mut baseline = assembler.map(|assembler| Baseline::new(assembler, module.source));
     if let (Some(baseline), true) = (&mut baseline, is_spilled) {
         baseline.machines()?;
     }
-    let sweeps = match options.place {
-        Place::Forced(Placement::Constant | Placement::Global) => Sweeps::default(),
-        _ => find_sweeps(&program, &kernels, options.costs(), baseline.as_mut())?,
+    let is_decided = |read: &Read| matches!(read.place, Place::Forced(it) if !it.is_staged());
+    let sweeps = match kernels.iter().flat_map(|it| &it.reads).all(is_decided) {
+        true => Sweeps::default(),
+        false => find_sweeps(&program, &kernels, options.costs(), baseline.as_mut())?,
     };
     let chooser = Chooser {
+        program: &program,
         kernels: &kernels,
         legality: &Legality::new(&program, options),
         profile,
         sweeps,
     };
-    let (choices, spliced) = settle(&program, &chooser, options.place, baseline)?;
-
-    for kernel in &kernels {
-        plan.reads.extend(kernel.reads.iter().map(|read| {
-            let outcome = choices.loads[&read.site()];
-            let mut planned = read.describe(&program, kernel, profile, outcome);
-            planned.cycles = chooser.cycles(read, Placement::Constant);
-            planned.cycles_after = chooser.cycles(read, planned.placement);
-            planned.sweep = chooser.sweeps.loads.get(&read.site()).copied();
-            planned
-        }));
-        if options.place == Place::Safe {
-            plan.notes
-                .extend(recommend_fast(&program, &chooser, kernel, &choices));
-        }
-    }
+    let (choices, spliced) = settle(&chooser, baseline)?;
+    record(&chooser, &choices, plan);
+    let hints = kernels
+        .iter()
+        .map(|it| recommend_fast(&chooser, it, &choices));
+    plan.notes.extend(hints.flatten());
     if spliced.is_some() && profile.is_borrowed {
         plan.notes.push(Note(Remark::BorrowedCosts {
             arch: module.arch,
@@ -121,6 +132,24 @@ fn move_reads(
     }
     let only_marked = || is_spilled.then(|| rewrite::apply(&program, &choices, &Caps::new()));
     Ok(spliced.or_else(only_marked).map(|spliced| spliced.text))
+}
+
+fn record(chooser: &Chooser, choices: &Choices, plan: &mut Plan) {
+    let program = chooser.program;
+    for kernel in chooser.kernels {
+        plan.reads.extend(kernel.reads.iter().map(|read| {
+            let outcome = choices.loads[&read.site()];
+            let mut planned = read.describe(program, kernel, chooser.profile, outcome);
+            planned.cycles = chooser.cycles(read, Placement::Constant);
+            planned.cycles_after = chooser.cycles(read, planned.placement);
+            planned.sweep = chooser.sweeps.loads.get(&read.site()).copied();
+            planned
+        }));
+    }
+    for (&kernel, staging) in &choices.stagings {
+        let name = program.function(kernel).name.to_owned();
+        plan.shared_bytes.insert(name, staging.shared_bytes);
+    }
 }
 
 fn find_sweeps(
@@ -162,16 +191,13 @@ fn find_sweeps(
     Ok(sweeps)
 }
 
-fn recommend_fast(
-    program: &Program,
-    chooser: &Chooser,
-    kernel: &Kernel,
-    choices: &Choices,
-) -> Option<Note> {
-    let saving = chooser.best_staging(kernel, choices)?.saving;
-    let safe = chooser.kernel_cycles(kernel, |read| choices.loads[&read.site()].0);
+fn recommend_fast(chooser: &Chooser, kernel: &Kernel, choices: &Choices) -> Option<Note> {
+    let is_default = |read: &Read| read.place == Place::Safe && !read.is_tuned;
+    kernel.reads.iter().all(is_default).then_some(())?;
+    let saving = chooser.staging(kernel, choices, |_| Place::Fast)?.saving;
+    let safe = chooser.kernel_cycles(kernel, |read| choices.placement(read));
     let factor = safe / (safe - saving);
-    let kernel = program.function(kernel.id).name.to_owned();
+    let kernel = chooser.program.function(kernel.id).name.to_owned();
     (factor >= chooser.profile.caution.fast_hint)
         .then_some(Note(Remark::FastWouldGain { kernel, factor }))
 }

@@ -21,6 +21,9 @@ pub struct Options {
     pub relocatable: bool,
     /// What reads cost on the GPU that will run the code. The default is what was measured on Hopper.
     pub profile: Option<Profile>,
+    /// Choices for single kernels. This is for cbank's own crates.
+    #[doc(hidden)]
+    pub tuning: crate::tuning::Tuning,
 }
 
 /// What reads cost on one kind of GPU. It parses from the JSON that `cbank bench` writes.
@@ -109,7 +112,9 @@ impl Block {
         }
     }
 
-    pub(crate) fn extents(self) -> [u32; 3] {
+    /// The threads in x, y and z. This is for cbank's own crates.
+    #[doc(hidden)]
+    pub fn extents(self) -> [u32; 3] {
         self.0
     }
 

@@ -7,9 +7,9 @@ use cbank_model::{BANK_BYTES, Profile};
 use cbank_ptx::{Linkage, Module, Space, Symbol, Variable};
 use rustc_hash::FxHashMap;
 
+use crate::address::Root;
 use crate::address_uses::AddressUses;
 use crate::legality::Legality;
-use crate::origin::Root;
 use crate::program::{Program, Table};
 use crate::survey::Kernel;
 use crate::{Error, ErrorKind, Options, Placement};

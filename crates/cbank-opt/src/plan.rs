@@ -18,6 +18,9 @@ pub struct Plan {
     pub spilled: Vec<Spilled>,
     /// What else the user should know.
     pub notes: Vec<Note>,
+    /// The bytes of shared memory that each kernel's copies take. This is for cbank's own crates.
+    #[doc(hidden)]
+    pub shared_bytes: std::collections::BTreeMap<String, u64>,
 }
 
 /// One load, as one kernel runs it. Names are spelled as in the PTX.

@@ -29,6 +29,7 @@ pub(crate) enum Why {
         runs: f64,
     },
     Forced,
+    Tuned,
     Spilled,
     AlreadyRewritten,
     Illegal(Placement, Obstacle),
@@ -45,6 +46,7 @@ pub(crate) enum Obstacle {
     UncertainOrigin,
     InDeviceFunction,
     DynamicShared,
+    Cooperative,
     LinkerPlacesShared,
     UnknownCallee,
     OverlapsEarlierGrid,
@@ -65,6 +67,14 @@ pub(crate) enum Harm {
     RoundingUnchecked { line: u32 },
 }
 
+impl Reason {
+    /// Whether a plan file chose the placement. This is for cbank's own crates.
+    #[doc(hidden)]
+    pub fn is_tuned(self) -> bool {
+        self.0 == Why::Tuned
+    }
+}
+
 impl fmt::Display for Reason {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let mut say = |text| formatter.write_str(text);
@@ -76,6 +86,7 @@ impl fmt::Display for Reason {
             Why::SmallGain => say("a move would gain too little"),
             Why::BlockMayBeNarrow => say("a block narrower than 32 would serialize it"),
             Why::Forced => say("forced"),
+            Why::Tuned => say("the plan file says so"),
             Why::Spilled => say("its table was spilled from the bank"),
             Why::AlreadyRewritten => say("cbank has already rewritten this module"),
             Why::Serialized { before, after } => {
@@ -107,6 +118,7 @@ impl fmt::Display for Obstacle {
             Self::UncertainOrigin => "not every path to the address starts at one table",
             Self::InDeviceFunction => "the read is in a function that was not inlined",
             Self::DynamicShared => "the kernel can reach dynamic shared memory",
+            Self::Cooperative => "a cooperative launch may need every block that fits now",
             Self::LinkerPlacesShared => {
                 "the linker decides how much shared memory the kernel holds"
             }
@@ -114,7 +126,7 @@ impl fmt::Display for Obstacle {
             Self::OverlapsEarlierGrid => "the kernel may start before an earlier one ends",
             Self::UndefinedSize => "this module does not define the table's size",
             Self::Misaligned => "the read is wider than the table's alignment",
-            Self::NoRoom => "the copy does not fit in 48 KB of shared memory",
+            Self::NoRoom => "the copy does not fit in the shared memory that is left",
         })
     }
 }

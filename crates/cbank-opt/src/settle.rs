@@ -1,15 +1,18 @@
 //! The fallback: from the best placements down to the input, until every promise holds.
 //!
 //! A kernel that needs too many registers first gets a cap. If a promise is still broken, the functions
-//! in it give up staging, and then their moves. Each round takes at least one such step, so it ends.
+//! in it give up their wide loads, then staging, and then their moves. Each round takes at least one such step, so it ends.
 
 use cbank_binary::REWRITE_MARKER;
 use cbank_ptx::Spliced;
+use rustc_hash::FxHashSet;
 
 use crate::choose::{Choices, Chooser, Retreat, Retreats};
-use crate::program::{FunctionId, Program};
+use crate::merge::widen;
+use crate::program::FunctionId;
 use crate::reason::Why;
 use crate::rewrite::{self, Caps};
+use crate::survey::Read;
 use crate::verify::{self, Allowance, Machine, Verifier, Violation};
 use crate::{Assembler, Error, ErrorKind, Place, Placement};
 
@@ -39,22 +42,34 @@ impl<'b> Baseline<'b> {
     }
 }
 
+/// What has been given up so far.
+#[derive(Default)]
+struct Fallback {
+    caps: Caps,
+    retreats: Retreats,
+    /// The functions that keep their loads as narrow as they were.
+    narrow: FxHashSet<FunctionId>,
+    /// A table's new alignment moves those after it, so only ptxas can tell that it does no harm.
+    may_realign: bool,
+}
+
 /// Returns the final choices, and the text if they move anything.
 pub(crate) fn settle(
-    program: &Program,
     chooser: &Chooser,
-    place: Place,
     mut baseline: Option<Baseline>,
 ) -> Result<(Choices, Option<Spliced>), Error> {
+    let program = chooser.program;
     let verifier = Verifier::new(program);
-    let mut retreats = Retreats::default();
-    let mut caps = Caps::new();
+    let mut fallback = Fallback {
+        may_realign: baseline.is_some(),
+        ..Fallback::default()
+    };
     if program.module.lookup(REWRITE_MARKER).is_some() {
         let finished = |(id, _)| (id, Retreat::NoMoves(Why::AlreadyRewritten));
-        retreats.extend(program.bodies().map(finished));
+        fallback.retreats.extend(program.bodies().map(finished));
     }
     loop {
-        let choices = chooser.choose(place, &retreats);
+        let choices = fallback.choose(chooser);
         if !choices.moves_anything() {
             return Ok((choices, None));
         }
@@ -63,51 +78,83 @@ pub(crate) fn settle(
             suspects.retain(|&it| choices.moves_in(it));
             suspects
         };
-        caps.retain(|&kernel, _| !rewritten(kernel).is_empty());
-        let mut spliced = None;
-        let violations = match &mut baseline {
-            None => {
-                let moving = program.bodies().filter(|&(id, _)| choices.moves_in(id));
-                moving
-                    .filter_map(|(id, _)| verifier.unassembled(id))
-                    .collect()
+        (fallback.caps).retain(|&kernel, _| !rewritten(kernel).is_empty());
+        let Some(baseline) = &mut baseline else {
+            let moving = program.bodies().filter(|&(id, _)| choices.moves_in(id));
+            let violations = Vec::from_iter(moving.filter_map(|(id, _)| verifier.unassembled(id)));
+            if violations.is_empty() {
+                let spliced = rewrite::apply(program, &choices, &fallback.caps);
+                return Ok((choices, Some(spliced)));
             }
-            Some(baseline) => {
-                let (assembler, before) = (baseline.assembler, baseline.machines()?);
-                let spliced = spliced.insert(rewrite::apply(program, &choices, &caps));
-                let line = |line| spliced.original_line(line);
-                let allowance = |id| {
-                    (!rewritten(id).is_empty()).then(|| allowance(chooser, &choices, place, id))
-                };
-                match verify::assemble(assembler, &spliced.text, line, ErrorKind::RewriteRejected) {
-                    Ok(after) => verifier.compare(before, &after, allowance),
-                    Err(error) => {
-                        let violation = verifier.outgrown_caller(&error);
-                        vec![
-                            violation
-                                .filter(|it| !rewritten(it.function).is_empty())
-                                .ok_or(error)?,
-                        ]
-                    }
-                }
+            fallback.give_way(violations, &choices, |function| vec![function]);
+            continue;
+        };
+
+        let realigns = (choices.widenings.values()).any(|it| !it.realigned.is_empty());
+        let allowance = |id| match rewritten(id) {
+            rewritten if rewritten.is_empty() => realigns.then(Allowance::default),
+            rewritten => Some(allowance(chooser, &choices, id, &rewritten)),
+        };
+        let (assembler, before) = (baseline.assembler, baseline.machines()?);
+        let spliced = rewrite::apply(program, &choices, &fallback.caps);
+        let line = |line| spliced.original_line(line);
+        let after = verify::assemble(assembler, &spliced.text, line, ErrorKind::RewriteRejected);
+        let is_rewritten = |it: &Violation| !rewritten(it.function).is_empty();
+        let violations = match after {
+            Ok(after) => Ok(verifier.compare(before, &after, allowance)),
+            Err(error) => {
+                let violation = verifier.outgrown_caller(&error).filter(is_rewritten);
+                violation.map(|it| vec![it]).ok_or(error)
             }
         };
-        if violations.is_empty() {
-            let spliced = spliced.unwrap_or_else(|| rewrite::apply(program, &choices, &caps));
-            return Ok((choices, Some(spliced)));
+        match violations {
+            Ok(violations) if violations.is_empty() => return Ok((choices, Some(spliced))),
+            Ok(violations) if violations.iter().all(is_rewritten) => {
+                fallback.give_way(violations, &choices, rewritten)
+            }
+            Err(error) if !realigns => return Err(error),
+            _ => fallback.may_realign = false,
         }
-        for Violation { function, harm, .. } in mend_with_caps(violations, &mut caps) {
-            caps.remove(&function);
-            let why = Why::Withdrawn(harm);
-            if choices.stagings.contains_key(&function) {
-                retreats.insert(function, Retreat::NoStaging(why));
+    }
+}
+
+impl Fallback {
+    fn choose(&self, chooser: &Chooser) -> Choices {
+        let mut choices = chooser.choose(&self.retreats);
+        for (id, _) in chooser.program.bodies() {
+            if choices.moves_in(id) && !self.narrow.contains(&id) {
+                let widening = widen(
+                    chooser.program,
+                    chooser.legality,
+                    &choices,
+                    id,
+                    self.may_realign,
+                );
+                if !widening.is_empty() {
+                    choices.widenings.insert(id, widening);
+                }
+            }
+        }
+        choices
+    }
+
+    /// `blamed` lists the rewritten functions whose code can be in a given one.
+    fn give_way(
+        &mut self,
+        violations: Vec<Violation>,
+        choices: &Choices,
+        blamed: impl Fn(FunctionId) -> Vec<FunctionId>,
+    ) {
+        for Violation { function, harm, .. } in mend_with_caps(violations, &mut self.caps) {
+            self.caps.remove(&function);
+            let (blamed, why) = (blamed(function), Why::Withdrawn(harm));
+            if blamed.iter().any(|id| choices.widenings.contains_key(id)) {
+                self.narrow.extend(blamed);
+            } else if choices.stagings.contains_key(&function) {
+                self.retreats.insert(function, Retreat::NoStaging(why));
             } else {
-                let blamed = if baseline.is_some() {
-                    rewritten(function)
-                } else {
-                    vec![function]
-                };
-                retreats.extend(blamed.into_iter().map(|id| (id, Retreat::NoMoves(why))));
+                let stop = |id| (id, Retreat::NoMoves(why));
+                self.retreats.extend(blamed.into_iter().map(stop));
             }
         }
     }
@@ -130,24 +177,46 @@ pub(crate) fn mend_with_caps(mut violations: Vec<Violation>, caps: &mut Caps) ->
 fn allowance(
     chooser: &Chooser,
     choices: &Choices,
-    place: Place,
     function: FunctionId,
+    rewritten: &[FunctionId],
 ) -> Allowance {
     let stages = choices.stagings.contains_key(&function);
     let Some(kernel) = chooser.kernels.iter().find(|kernel| kernel.id == function) else {
         return Allowance::default();
     };
     let before = chooser.kernel_cycles(kernel, |_| Placement::Constant);
-    let after = chooser.kernel_cycles(kernel, |read| choices.loads[&read.site()].0);
+    let after = chooser.kernel_cycles(kernel, |read| choices.placement(read));
     let profile = chooser.profile;
     let word_cycles =
         kernel.most_runs * profile.global_uniform_cycles * profile.caution.spill_margin;
-    let spill_bytes = match place {
-        Place::Forced(_) => u64::MAX,
-        _ => (4.0 * (before - after) / word_cycles) as u64,
+    let is_forced = |read: &Read| matches!(read.place, Place::Forced(_));
+    let mut spill_bytes = match kernel.reads.iter().any(is_forced) {
+        true => u64::MAX,
+        false => (4.0 * (before - after) / word_cycles) as u64,
     };
+    // Narrow loads may need no spills, so wide ones have to pay for theirs: a byte for each load saved.
+    let is_widened = rewritten
+        .iter()
+        .any(|id| choices.widenings.contains_key(id));
+    if is_widened {
+        let merges = choices
+            .widenings
+            .get(&function)
+            .map_or(&[][..], |it| &it.merges);
+        let saved: FxHashSet<_> = merges
+            .iter()
+            .flat_map(|it| &it.0[1..])
+            .map(|it| (function, it.instruction))
+            .collect();
+        let reads = kernel
+            .reads
+            .iter()
+            .filter(|read| saved.contains(&read.site()));
+        spill_bytes = spill_bytes.min(reads.map(|read| read.runs.estimate).sum::<f64>() as u64);
+    }
     Allowance {
         stages,
         spill_bytes,
+        spills_only_once: is_widened,
     }
 }

@@ -4,12 +4,13 @@ use cbank_model::{Access, BANK_BYTES, Profile, WARP_SIZE};
 use cbank_ptx::{Instruction, Linkage, Operand, Term};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::address::{Origin, Origins, Root};
 use crate::lanes::{Lanes, Pattern};
 use crate::load::{Base, Load};
-use crate::origin::{Origin, Origins, Root};
 use crate::program::{FunctionId, Program, Site, Table};
 use crate::reason::Why;
-use crate::{Addresses, Block, Culprit, Placement, PlannedRead, Reason, Runs};
+use crate::tuning::{Launch, label};
+use crate::{Addresses, Block, Culprit, Options, Place, Placement, PlannedRead, Reason, Runs};
 
 /// The block size that is assumed when nothing tells.
 const LIKELY_THREADS: u32 = 256;
@@ -23,6 +24,9 @@ pub(crate) struct Kernel {
     /// How often its busiest block runs.
     pub most_runs: f64,
     pub reads: Vec<Read>,
+    /// Every way in which it is launched, if that is known.
+    pub launches: Vec<Launch>,
+    pub most_shared: Option<u64>,
 }
 
 /// One load, as one kernel runs it.
@@ -39,12 +43,15 @@ pub(crate) struct Read {
     pub access: Access,
     pub culprit: Option<Site>,
     pub runs: Runs,
+    /// Where the user wants it.
+    pub place: Place,
+    pub is_tuned: bool,
 }
 
-pub(crate) fn survey(program: &Program, block: Option<Block>, profile: &Profile) -> Vec<Kernel> {
+pub(crate) fn survey(program: &Program, options: &Options, profile: &Profile) -> Vec<Kernel> {
     let mut surveyor = Surveyor {
         program,
-        block,
+        options,
         profile,
         lanes: Lanes::new(program, profile.caution.assumed_rounds),
         origins: FxHashMap::default(),
@@ -73,7 +80,7 @@ pub(crate) fn survey(program: &Program, block: Option<Block>, profile: &Profile)
 
 struct Surveyor<'p, 'a> {
     program: &'p Program<'p, 'a>,
-    block: Option<Block>,
+    options: &'p Options,
     profile: &'p Profile,
     lanes: Lanes<'p, 'a>,
     origins: FxHashMap<FunctionId, Origins<'p, 'a>>,
@@ -82,10 +89,14 @@ struct Surveyor<'p, 'a> {
 
 impl Surveyor<'_, '_> {
     fn kernel(&mut self, id: FunctionId) -> Kernel {
+        let name = self.program.function(id).name;
+        let choice = self.options.choice_for(name);
+        let launches = choice.map_or(Vec::new(), |it| it.launches.clone());
         let required = self.program.function(id).required_block;
         let known = required
             .and_then(|[x, y, z]| Block::new(x, y, z).ok())
-            .or(self.block);
+            .or(launches.first().map(|launch| launch.block))
+            .or(self.options.block);
         let block = known.unwrap_or_else(|| likely_block(self.program, id));
         let likely = self.lanes.analyse(id, Some(block));
 
@@ -98,7 +109,15 @@ impl Surveyor<'_, '_> {
         let may_be_narrow = known.is_none() && block.extents()[1] > 1;
         let reads = likely.loads.iter().map(|(key, likely)| {
             let worst = worst.as_ref().and_then(|worst| worst.loads.get(key));
-            self.read(*key, likely, worst.unwrap_or(likely), may_be_narrow)
+            let mut read = self.read(*key, likely, worst.unwrap_or(likely), may_be_narrow);
+            let tuned = choice.and_then(|choice| {
+                let mut table = *choice
+                    .tables
+                    .get(&label(name, read.table_names(self.program)))?;
+                *table.for_lanes(read.addresses.likely > 1)
+            });
+            (read.place, read.is_tuned) = (tuned.unwrap_or(read.place), tuned.is_some());
+            read
         });
         Kernel {
             id,
@@ -106,6 +125,8 @@ impl Surveyor<'_, '_> {
             instructions: likely.instructions,
             most_runs: likely.most_runs,
             reads: reads.collect(),
+            launches,
+            most_shared: choice.and_then(|it| it.most_shared),
         }
     }
 
@@ -181,6 +202,8 @@ impl Surveyor<'_, '_> {
             },
             culprit: likely.culprit.or(worst.culprit).filter(|_| worst_case > 1),
             runs: likely.runs,
+            place: self.options.place,
+            is_tuned: false,
         }
     }
 }
@@ -215,6 +238,19 @@ impl Read {
         self.runs.estimate * profile.read_cycles(placement, self.access)
     }
 
+    /// The reason for a placement that was not left to the model.
+    pub fn why_forced(&self) -> Why {
+        if self.is_tuned {
+            Why::Tuned
+        } else {
+            Why::Forced
+        }
+    }
+
+    fn table_names<'a>(&self, program: &Program<'_, 'a>) -> impl Iterator<Item = &'a str> {
+        (self.tables.iter()).map(|&table| program.declaration(table).name)
+    }
+
     pub fn describe(
         &self,
         program: &Program,
@@ -222,11 +258,7 @@ impl Read {
         profile: &Profile,
         outcome: (Placement, Why),
     ) -> PlannedRead {
-        let names = self
-            .tables
-            .iter()
-            .map(|&table| program.declaration(table).name);
-        let names: Vec<&str> = names.collect();
+        let names: Vec<&str> = self.table_names(program).collect();
         let culprit = self.culprit.map(|site| program.instruction(site));
         PlannedRead {
             kernel: program.function(kernel.id).name.to_owned(),

@@ -7,10 +7,28 @@ use std::collections::BTreeMap;
 
 use cbank_model::Cliff;
 use cbank_ptx::Space;
+use rustc_hash::FxHashMap;
 
+use crate::Sweep;
 use crate::program::{Program, Site};
 use crate::survey::{Kernel, Read};
 use crate::verify::Machine;
+
+/// What is known of the uniform sweeps.
+#[derive(Default)]
+pub(crate) struct Sweeps {
+    pub loads: FxHashMap<Site, Sweep>,
+    /// What one read costs on the cliff.
+    pub cycles: f64,
+}
+
+impl Sweeps {
+    /// The bytes that a load's loop sweeps, if it is on the cliff.
+    pub fn on_cliff(&self, site: Site) -> Option<u64> {
+        let sweep = self.loads.get(&site).filter(|sweep| sweep.is_confirmed)?;
+        Some(sweep.bytes)
+    }
+}
 
 /// The uniform indexed reads of one innermost loop.
 pub(crate) struct Suspect {

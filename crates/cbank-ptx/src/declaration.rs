@@ -84,6 +84,8 @@ pub struct Variable<'a> {
     pub linkage: Linkage,
     /// Its alignment in bytes, stated or natural.
     pub align: u64,
+    /// Where the number after `.align` stands, if there is one.
+    pub align_span: Option<Span>,
     /// Its size in bytes, unless the declaration leaves that open.
     pub size: Option<u64>,
     /// The line of the declaration.
@@ -170,6 +172,7 @@ pub(crate) fn read_declaration<'a>(
 fn read_qualifiers<'a>(lexer: &mut Lexer<'a>, line: u32) -> Option<(Variable<'a>, Option<u64>)> {
     let mut declared: Option<(Space, Span)> = None;
     let (mut linkage, mut align, mut points_to) = (Linkage::Internal, None, None);
+    let mut align_span = None;
     let (mut scalar_bytes, mut length, mut is_pointer) = (None, 1, false);
     while let Some(Token::Directive(directive)) = lexer.peek() {
         lexer.next();
@@ -177,7 +180,12 @@ fn read_qualifiers<'a>(lexer: &mut Lexer<'a>, line: u32) -> Option<(Variable<'a>
         match directive {
             // After `.ptr`, a space and an alignment describe what is pointed to.
             ".align" if is_pointer => _ = lexer.integer(),
-            ".align" => align = lexer.integer(),
+            ".align" => {
+                lexer.skip_trivia();
+                let start = lexer.position;
+                align = lexer.integer();
+                align_span = align.map(|_| Span::new(start, lexer.position));
+            }
             ".ptr" => is_pointer = true,
             ".attribute" => skip_parentheses(lexer),
             _ => {
@@ -201,6 +209,7 @@ fn read_qualifiers<'a>(lexer: &mut Lexer<'a>, line: u32) -> Option<(Variable<'a>
         space_span,
         linkage,
         align: align.or(element_bytes).unwrap_or(1).max(1),
+        align_span,
         size: None,
         line,
         points_to,

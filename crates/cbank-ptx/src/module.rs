@@ -88,6 +88,11 @@ impl<'a> Module<'a> {
         self.names.get(name).copied()
     }
 
+    /// Whether `dp4a` can be used in it.
+    pub fn has_dot_product(&self) -> bool {
+        self.version >= (5, 0) && self.arch >= 61
+    }
+
     /// Whether the module was made to be linked with others, as far as its declarations show.
     pub fn needs_linking(&self) -> bool {
         // The driver supplies these to a whole program.

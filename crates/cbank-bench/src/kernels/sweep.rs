@@ -152,7 +152,9 @@ impl Sweep {
             Form::Operand => return loads(TABLE, self.words()),
             // The sign of a thread's point is 0, which the compiler cannot know.
             Form::LaneIndexed => "shr.u32 %t0, %index, 31;\nmul.wide.u32 %offset, %t0, 4;",
-            Form::UniformIndexed | Form::Global => "mov.u64 %offset, 0;",
+            Form::UniformIndexed => "mov.u64 %offset, 0;",
+            // Nor can the optimizer know this 0, so it leaves the loads at one word each.
+            Form::Global => "shr.u32 %t0, %extra, 31;\nmul.wide.u32 %offset, %t0, 4;",
         };
         let (round, round_bytes) = (loads("%address", UNROLL), UNROLL * WORD_BYTES);
         format!(

@@ -2,16 +2,12 @@
 //!
 //! The copy is made anew in each launch, so it sees every upload. It works for any block shape, and
 //! reads no byte outside a table.
-//!
-//! A banked copy gives each granule of the table one 128-byte row, and fills the row with it. Lane `l`
-//! reads at `(l * granule) % 128` within a row, so no two lanes of a pass want the same bank.
 
-use cbank_model::SHARED_ROW_BYTES;
+use std::collections::BTreeSet;
 
 use super::{Lines, emit, space_name};
-use crate::choose::Staging;
-use crate::legality::{COPY_ALIGNMENT, TableCopy};
-use crate::program::Program;
+use crate::program::{Program, Table};
+use crate::staging::{COPY_ALIGNMENT, Rows, Staged, Staging, TableCopy};
 
 pub(super) const BUFFER: &str = "__cbank_copies";
 
@@ -19,8 +15,13 @@ pub(super) const BUFFER: &str = "__cbank_copies";
 const LOADS_IN_FLIGHT: u64 = 4;
 const SHORT_COPY_STEPS: u64 = 256;
 
-/// Emits the copies and the barrier. Returns where each copy starts in [`BUFFER`].
-pub(super) fn emit(program: &Program, staging: &Staging, code: &mut Lines) -> Vec<u64> {
+/// Emits the copies and the barrier.
+pub(super) fn emit(
+    program: &Program,
+    staging: &Staging,
+    realigned: &BTreeSet<Table>,
+    code: &mut Lines,
+) {
     emit!(
         code,
         ".shared .align {COPY_ALIGNMENT} .b8 {BUFFER}[{}];",
@@ -52,22 +53,26 @@ pub(super) fn emit(program: &Program, staging: &Staging, code: &mut Lines) -> Ve
             "mul.lo.u32 %cbank_threads, %cbank_threads, %cbank_t0;"
         );
     }
-    let mut offsets = Vec::new();
-    let mut offset = 0;
-    for (index, (copy, _)) in staging.copies.iter().enumerate() {
+    for (index, Staged { copy, offset, .. }) in staging.copies.iter().enumerate() {
         let table = program.declaration(copy.table);
         let space = space_name(table.space);
         emit!(code, "mov.u64 %cbank_table, {};", table.name);
         emit!(code, "cvta.{space}.u64 %cbank_table, %cbank_table;");
+        emit!(
+            code,
+            "add.u64 %cbank_table, %cbank_table, {};",
+            copy.bytes.start
+        );
         emit!(code, "mov.u32 %cbank_to, {BUFFER};");
         emit!(code, "add.u32 %cbank_to, %cbank_to, {offset};");
-        Transfer::new(*copy, table.align).emit_loop(index, code);
-        offsets.push(offset);
-        offset += copy.shared_bytes();
+        let alignment = match realigned.contains(&copy.table) {
+            true => COPY_ALIGNMENT,
+            false => table.align,
+        };
+        Transfer::new(copy, alignment).emit_loop(index, code);
     }
     emit!(code, "}}");
     emit!(code, "bar.sync 0;");
-    offsets
 }
 
 /// One table's copy as a list of items, each one load and one store.
@@ -77,27 +82,26 @@ struct Transfer {
     store_bytes: u64,
     /// How many items in a row load the same bytes.
     repeats: u64,
-    /// For a banked copy whose loads are narrower than its granule, that granule.
-    scatters: Option<u64>,
+    rows: Option<Rows>,
 }
 
 impl Transfer {
-    fn new(copy: TableCopy, alignment: u64) -> Self {
-        let widest = copy.granule.unwrap_or(COPY_ALIGNMENT);
-        let load_bytes = 1 << (alignment | copy.table_bytes | widest).trailing_zeros();
-        let (store_bytes, repeats, scatters) = match copy.granule {
-            None => (load_bytes, 1, None),
-            Some(granule) if granule == load_bytes => {
-                (COPY_ALIGNMENT, SHARED_ROW_BYTES / COPY_ALIGNMENT, None)
+    fn new(copy: &TableCopy, alignment: u64) -> Self {
+        let widest = copy.rows.map_or(COPY_ALIGNMENT, |rows| rows.granule);
+        let load_bytes = 1 << (alignment | copy.table_bytes() | widest).trailing_zeros();
+        let (store_bytes, repeats) = match copy.rows {
+            None => (load_bytes, 1),
+            Some(rows) if rows.granule == load_bytes => {
+                (COPY_ALIGNMENT, rows.width / COPY_ALIGNMENT)
             }
-            Some(granule) => (load_bytes, SHARED_ROW_BYTES / granule, Some(granule)),
+            Some(rows) => (load_bytes, rows.width / rows.slot()),
         };
         Self {
-            items: copy.table_bytes / load_bytes * repeats,
+            items: copy.table_bytes() / load_bytes * repeats,
             load_bytes,
             store_bytes,
             repeats,
-            scatters,
+            rows: copy.rows,
         }
     }
 
@@ -152,15 +156,17 @@ impl Transfer {
 
     /// Leaves the address in `%cbank_t0`.
     fn emit_store_address(&self, slot: u64, code: &mut Lines) {
-        let Some(granule) = self.scatters else {
+        let is_in_order = |rows: &Rows| rows.granule == self.load_bytes && rows.width == rows.pitch;
+        let Some(rows) = self.rows.filter(|rows| !is_in_order(rows)) else {
+            let bytes = self.store_bytes;
             emit!(
                 code,
-                "mad.lo.u32 %cbank_t0, %cbank_item{slot}, {}, %cbank_to;",
-                self.store_bytes
+                "mad.lo.u32 %cbank_t0, %cbank_item{slot}, {bytes}, %cbank_to;"
             );
             return;
         };
-        // The offset in the table, its row, its place in a granule, and which granule of the row.
+        // The offset in the table, its row, its place in a granule, and which repeat in the row.
+        let (granule, pitch, step) = (rows.granule, rows.pitch, rows.width / self.repeats);
         emit!(
             code,
             "shr.u32 %cbank_t0, %cbank_item{slot}, {};",
@@ -178,14 +184,8 @@ impl Transfer {
             "and.b32 %cbank_t3, %cbank_item{slot}, {};",
             self.repeats - 1
         );
-        emit!(
-            code,
-            "mad.lo.u32 %cbank_t0, %cbank_t1, {SHARED_ROW_BYTES}, %cbank_to;"
-        );
-        emit!(
-            code,
-            "mad.lo.u32 %cbank_t0, %cbank_t3, {granule}, %cbank_t0;"
-        );
+        emit!(code, "mad.lo.u32 %cbank_t0, %cbank_t1, {pitch}, %cbank_to;");
+        emit!(code, "mad.lo.u32 %cbank_t0, %cbank_t3, {step}, %cbank_t0;");
         emit!(code, "add.u32 %cbank_t0, %cbank_t0, %cbank_t2;");
     }
 

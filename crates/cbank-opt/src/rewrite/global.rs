@@ -12,9 +12,9 @@ use std::collections::BTreeSet;
 use cbank_ptx::{Edits, InstructionId, Register, Space};
 use rustc_hash::FxHashSet;
 
-use super::{Lines, emit, guard_of, retarget, space_name};
+use super::{Lines, Loads, emit, guard_of, space_name};
+use crate::address::{Origin, Origins, Root, converts_to_bank};
 use crate::load::Load;
-use crate::origin::{Origin, Origins, Root, converts_to_bank};
 use crate::program::{Body, FunctionId, Program};
 
 /// No instruction that keeps a pointer a pointer has more.
@@ -28,7 +28,8 @@ fn shadow(register: Register) -> String {
 pub(super) fn rewrite<'l>(
     program: &Program,
     function: FunctionId,
-    loads: impl Iterator<Item = &'l Load>,
+    moved: impl Iterator<Item = &'l Load>,
+    loads: &Loads,
     prologue: &mut Lines,
     edits: &mut Edits,
 ) {
@@ -36,7 +37,7 @@ pub(super) fn rewrite<'l>(
     let mut origins = Origins::new(program, function);
     let mut seen = FxHashSet::default();
     let mut declarations = BTreeSet::new();
-    for (load, base) in loads.filter_map(|it| Some((it, it.register()?))) {
+    for (load, base) in moved.filter_map(|it| Some((it, it.register()?))) {
         let instruction = &body.code.instructions[load.instruction];
         let address = body.flow.value_before(load.instruction, base);
         let in_same_space = |root: &Root| {
@@ -54,17 +55,11 @@ pub(super) fn rewrite<'l>(
                 "%cbank_g<{}>",
                 body.code.register_count() + MOST_OPERANDS
             ));
-            retarget(
-                body,
-                instruction,
-                "",
-                &format!("{}+{}", shadow(base), load.offset),
-                edits,
-            );
+            loads.retarget(load, "", &shadow(base), load.offset, edits);
         } else {
             edits.insert(instruction.span.start, convert_at_load(body, load, base).0);
             declarations.insert(CONVERTED.to_owned());
-            retarget(body, instruction, "", CONVERTED, edits);
+            loads.retarget(load, "", CONVERTED, 0, edits);
         }
     }
     for declaration in declarations {

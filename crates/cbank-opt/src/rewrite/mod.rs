@@ -4,11 +4,13 @@
 
 mod copy_in;
 mod global;
-mod known_zeros;
+mod indices;
+mod loads;
+mod quartet;
 mod redirect;
 pub(crate) mod spill;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cbank_binary::REWRITE_MARKER;
 use cbank_ptx::{Edits, Instruction, Module, Space, Spliced};
@@ -16,7 +18,9 @@ use cbank_ptx::{Edits, Instruction, Module, Space, Spliced};
 use crate::Placement;
 use crate::choose::Choices;
 use crate::load::Load;
-use crate::program::{Body, FunctionId, Program};
+use crate::program::{Body, FunctionId, Program, Table};
+use crate::staging::COPY_ALIGNMENT;
+use loads::Loads;
 
 /// The register limit to put on each kernel.
 pub(crate) type Caps = BTreeMap<FunctionId, u32>;
@@ -31,20 +35,29 @@ pub(crate) fn apply(program: &Program, choices: &Choices, caps: &Caps) -> Splice
             format!("\n.global .align 1 .b8 {REWRITE_MARKER}[1];"),
         );
     }
+    let widenings = choices.widenings.values();
+    let realigned: BTreeSet<Table> = widenings.flat_map(|it| &it.realigned).copied().collect();
+    // Tables that are declared together share their alignment.
+    let spans = realigned
+        .iter()
+        .filter_map(|&it| program.declaration(it).align_span);
+    for (_, span) in BTreeMap::from_iter(spans.map(|span| (span.start, span))) {
+        edits.replace(span, COPY_ALIGNMENT.to_string());
+    }
     for (function, body) in program.bodies().filter(|&(id, _)| choices.moves_in(id)) {
         let mut code = Lines::default();
+        let merges = choices
+            .widenings
+            .get(&function)
+            .map_or(&[][..], |it| &it.merges);
+        let loads = Loads::new(body, merges, &mut code);
         let is_global =
             |load: &&Load| choices.loads[&(function, load.instruction)].0 == Placement::Global;
-        global::rewrite(
-            program,
-            function,
-            body.loads.iter().filter(is_global),
-            &mut code,
-            &mut edits,
-        );
+        let moved = body.loads.iter().filter(is_global);
+        global::rewrite(program, function, moved, &loads, &mut code, &mut edits);
         if let Some(staging) = choices.stagings.get(&function) {
-            let offsets = copy_in::emit(program, staging, &mut code);
-            redirect::rewrite(program, function, staging, &offsets, &mut code, &mut edits);
+            copy_in::emit(program, staging, &realigned, &mut code);
+            redirect::rewrite(program, function, staging, &loads, &mut code, &mut edits);
         }
         // This is before the first label and the first early return.
         let opening = program.function(function).body.map_or(0, |body| body.start);
@@ -99,12 +112,6 @@ fn guard_of(body: &Body, instruction: &Instruction) -> String {
         let not = if guard.negated { "!" } else { "" };
         format!("@{not}{} ", body.code.register_name(guard.predicate))
     })
-}
-
-/// Makes a load read from `[address]`, in this space. Its guard and its destination stay.
-fn retarget(body: &Body, load: &Instruction, space: &str, address: &str, edits: &mut Edits) {
-    edits.replace(load.opcode_span, load_opcode(load, space));
-    edits.replace(body.code.operand_span(load, 1), format!("[{address}]"));
 }
 
 /// A load of the same shape and type from another space, such as `.shared`, or `` for generic.

@@ -7,8 +7,8 @@
 use cbank_ptx::{Edits, Operand, Space, Symbol, Term};
 
 use super::{Caps, cap_registers, load_opcode};
+use crate::address::Root;
 use crate::address_uses::AddressUses;
-use crate::origin::Root;
 use crate::overflow::Spill;
 use crate::program::{Program, Site, Table};
 

@@ -10,6 +10,9 @@ use crate::{Assembler, Assembly, Error, ErrorKind};
 /// On sm_90, the opcode of `ULDC c[bank][UR]`.
 const UNIFORM_INDEXED_LOAD: u16 = 0xabb;
 
+/// From sm_70 on, the opcodes of `LDL` and `STL`.
+const LOCAL_ACCESSES: [u16; 2] = [0x983, 0x387];
+
 /// The kinds of floating-point instruction that a contraction chooses between.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Arithmetic {
@@ -40,6 +43,9 @@ pub(super) struct Unit {
     /// The frame of each function in it.
     pub frames: BTreeMap<String, u64>,
     pub spill_bytes: u64,
+    /// For each load and store of local memory, the lines of the input before and after it. A spill has
+    /// no line of its own.
+    pub local_accesses: Vec<[u32; 2]>,
     /// What each line of the input became, in the order of the code.
     pub arithmetic: FxHashMap<u32, Vec<Arithmetic>>,
 }
@@ -121,11 +127,19 @@ impl Machine {
         let mut units: Vec<Unit> = cubin.functions().iter().map(unit).collect();
         let mut uniform_indexed_lines = FxHashSet::default();
         let mut has_lines = false;
+        let mut unplaced: Vec<(usize, u32)> = Vec::new();
         for instruction in cubin.instructions()? {
             let Some(line) = instruction.ptx_line.and_then(&input_line) else {
                 continue;
             };
             has_lines = true;
+            if LOCAL_ACCESSES.contains(&instruction.opcode) {
+                unplaced.push((instruction.function, line));
+                continue;
+            }
+            for (function, before) in unplaced.drain(..) {
+                units[function].local_accesses.push([before, line]);
+            }
             if instruction.opcode == UNIFORM_INDEXED_LOAD {
                 uniform_indexed_lines.insert(line);
             } else if let Some(kind) = Arithmetic::of(instruction.opcode) {

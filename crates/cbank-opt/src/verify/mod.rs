@@ -30,6 +30,8 @@ pub(crate) struct Allowance {
     pub stages: bool,
     /// The bytes of new register spills that its gain outweighs.
     pub spill_bytes: u64,
+    /// Whether those have to stay out of loops.
+    pub spills_only_once: bool,
 }
 
 pub(crate) struct Verifier<'p, 'a> {
@@ -201,6 +203,8 @@ impl Comparison<'_, '_, '_> {
         // A forecast answers for the launches that must still work, and not for speed.
         let allowed = if self.machine.is_jit {
             u64::MAX
+        } else if allowance.spills_only_once && self.may_spill_in_a_loop() {
+            0
         } else {
             allowance.spill_bytes
         };
@@ -210,6 +214,25 @@ impl Comparison<'_, '_, '_> {
         }
         let bytes = self.new.spill_bytes.saturating_sub(self.old.spill_bytes);
         (bytes > allowed).then_some(Harm::Spills { bytes })
+    }
+
+    fn may_spill_in_a_loop(&self) -> bool {
+        let body = self.verifier.program.find_body(self.function);
+        let Some(body) = body.filter(|it| self.machine.has_lines && it.calls.is_empty()) else {
+            return true;
+        };
+        let is_in_loop = |&line: &u32| {
+            let id = body.code.instructions.partition_point(|it| it.line < line);
+            let block = (id < body.code.instructions.len()).then(|| body.flow.block_of(id));
+            (block.flatten()).is_some_and(|it| body.flow.loops_around(it).next().is_some())
+        };
+        let count = |unit: &Unit| {
+            unit.local_accesses
+                .iter()
+                .filter(|it| it.iter().all(is_in_loop))
+                .count()
+        };
+        count(self.new) > count(self.old)
     }
 
     fn rounding(&self) -> Option<Harm> {

@@ -42,6 +42,7 @@ pub(super) struct Body<'a> {
     pub kernel: &'a str,
     pub launch: Launch,
     pub tables: &'a [Table],
+    pub slices: Option<&'a Table>,
     pub rng: Rng,
     pub scope: Scope,
     /// Whether an earlier statement may have returned or recursed.
@@ -55,7 +56,13 @@ pub(super) struct Body<'a> {
 }
 
 impl<'a> Body<'a> {
-    pub fn write(kernel: &'a str, launch: Launch, tables: &'a [Table], rng: Rng) -> Self {
+    pub fn write(
+        kernel: &'a str,
+        launch: Launch,
+        tables: &'a [Table],
+        slices: Option<&'a Table>,
+        rng: Rng,
+    ) -> Self {
         let scope = Scope {
             values: Vec::new(),
             counters: Vec::new(),
@@ -68,6 +75,7 @@ impl<'a> Body<'a> {
             kernel,
             launch,
             tables,
+            slices,
             rng,
             scope,
             warps_may_be_split: false,
@@ -128,6 +136,9 @@ impl<'a> Body<'a> {
             (8, Self::scalar_read),
             (4, Self::element_read),
             (2, Self::vector_read),
+            (4, Self::neighbouring_reads),
+            (4, Self::field_reads),
+            (25 * u32::from(self.slices.is_some()), Self::sliced_reads),
             (3, Self::negative_offset),
             (3, Self::guarded_read),
             (4, Self::chosen_pointer),

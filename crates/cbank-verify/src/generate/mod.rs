@@ -14,6 +14,7 @@ mod control;
 mod element;
 mod floats;
 mod index;
+mod neighbours;
 mod reads;
 mod table;
 
@@ -136,6 +137,8 @@ impl Kernel {
             _ => ShapeHint::Withheld,
         };
         let mut tables = Table::random_set(&name, &mut rng);
+        let has_slices = rng.one_in(5);
+        tables.extend(has_slices.then(|| Table::slices(&name, &mut rng)));
         if rng.one_in(25) {
             Table::overflow_the_bank(&mut tables, &mut rng);
         }
@@ -145,7 +148,10 @@ impl Kernel {
             .map(|table| table.declare_symbol(&mut rng))
             .collect();
         let header = header(&name, &launch, shape_hint, &tables, &mut rng);
-        let body = Body::write(&name, launch, &tables, rng);
+        let body = {
+            let (general, slices) = tables.split_at(tables.len() - usize::from(has_slices));
+            Body::write(&name, launch, general, slices.first(), rng)
+        };
         definitions += &format!("{}{header} {{\n{}}}\n", body.functions, body.text);
         let dynamic_shared_bytes = body.dynamic_shared_bytes;
         Self {

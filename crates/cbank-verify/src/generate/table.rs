@@ -1,6 +1,6 @@
 //! A kernel's tables: their declarations and their contents.
 
-use super::element::{Element, Scalar, WITH_FLOAT, WITH_INTEGER};
+use super::element::{Element, Scalar, UNSIGNED, WITH_FLOAT, WITH_INTEGER};
 use super::{BANK_BYTES, PARAMETER_BYTES};
 use crate::rng::Rng;
 
@@ -53,6 +53,18 @@ impl Table {
             });
         }
         tables
+    }
+
+    /// Four rows of 256 words, for [`Body::sliced_reads`](super::body::Body::sliced_reads) alone.
+    pub fn slices(kernel: &str, rng: &mut Rng) -> Self {
+        Self {
+            name: format!("{kernel}_slices"),
+            element: UNSIGNED,
+            len: 4 * 256 + rng.pick(&[0, 4, 7]),
+            storage: Storage::Uploaded,
+            aligned: rng.one_in(3),
+            unread: 0,
+        }
     }
 
     fn symbol(name: String, element: Element, rng: &mut Rng) -> Self {

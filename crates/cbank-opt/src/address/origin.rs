@@ -1,12 +1,10 @@
-//! Proves where an address comes from. Staging and spilling rest on this, so it never guesses.
-
-use std::collections::VecDeque;
-use std::collections::hash_map::Entry;
+//! Proves where an address comes from.
 
 use cbank_ptx::{Instruction, InstructionId, Operand, Register, Space, Term, Value};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 use smallvec::{SmallVec, smallvec};
 
+use super::fixpoint::{Analysis, Facts};
 use crate::program::{Body, FunctionId, Program, Table};
 
 /// Where an address in a constant bank's space starts.
@@ -78,8 +76,7 @@ pub(crate) struct Origins<'p, 'a> {
     program: &'p Program<'p, 'a>,
     function: FunctionId,
     body: &'p Body<'a>,
-    /// `None` only while a cycle is being solved.
-    known: FxHashMap<Value, Option<Origin>>,
+    known: Facts<Origin>,
 }
 
 impl<'p, 'a> Origins<'p, 'a> {
@@ -88,7 +85,7 @@ impl<'p, 'a> Origins<'p, 'a> {
             program,
             function,
             body: program.body(function),
-            known: FxHashMap::default(),
+            known: Facts::default(),
         }
     }
 
@@ -106,10 +103,7 @@ impl<'p, 'a> Origins<'p, 'a> {
     }
 
     pub fn of(&mut self, value: Value) -> Origin {
-        if !self.known.contains_key(&value) {
-            self.solve(value);
-        }
-        self.known[&value].clone().unwrap_or(Origin::Number)
+        self.fact(value)
     }
 
     /// The assignments on the paths from the roots to a pointer, apart from those already `seen`.
@@ -131,69 +125,44 @@ impl<'p, 'a> Origins<'p, 'a> {
         assignments
     }
 
-    /// The values that an origin is made from.
-    fn inputs(&self, value: Value) -> SmallVec<[Value; 3]> {
-        let flow = &self.body.flow;
-        match value {
-            Value::Initial(_) => smallvec![],
-            Value::Merged(block, register) => {
-                let incoming = |&from| flow.value_after(from, register);
-                flow.predecessors(block).iter().map(incoming).collect()
+    fn operand(&self, id: InstructionId, operand: &Operand) -> Option<Origin> {
+        let mut origins = operand.terms().map(|term| match term {
+            Term::Register(register) => {
+                self.known[&self.body.flow.value_before(id, register)].clone()
             }
-            Value::Assigned(id, register) => {
-                let instruction = &self.body.code.instructions[id];
-                let sources = instruction.sources().iter().flat_map(Operand::registers);
-                let sources = sources.filter(|_| !forgets_addresses(instruction));
-                let kept = instruction.guard.map(|_| register);
-                let before = |register| flow.value_before(id, register);
-                sources.chain(kept).map(before).collect()
-            }
+            Term::Symbol(symbol) => Some(match self.program.table(self.function, symbol) {
+                Some(table) => Origin::Pointer(smallvec![Root::Table(table)]),
+                None => Origin::Number,
+            }),
+            _ => Some(Origin::Number),
+        });
+        match operand {
+            Operand::Plain(_) | Operand::Displaced(..) => origins.next()?,
+            _ => origins.try_fold(Origin::Number, |all, one| {
+                Some(all.either(one?.scrambled()))
+            }),
         }
     }
+}
 
-    /// Finds everything that `start` depends on, then raises the origins until nothing changes.
-    fn solve(&mut self, start: Value) {
-        let mut users: FxHashMap<Value, SmallVec<[Value; 2]>> = FxHashMap::default();
-        let mut pending = Vec::new();
-        let mut path = vec![(start, self.inputs(start))];
-        self.known.insert(start, None);
-        while let Some((value, inputs)) = path.last_mut() {
-            let Some(input) = inputs.pop() else {
-                pending.push(*value);
-                path.pop();
-                continue;
-            };
-            users.entry(input).or_default().push(*value);
-            if let Entry::Vacant(unseen) = self.known.entry(input) {
-                unseen.insert(None);
-                path.push((input, self.inputs(input)));
-            }
-        }
-        let mut pending = VecDeque::from(pending);
-        let mut queued: FxHashSet<Value> = pending.iter().copied().collect();
-        while let Some(value) = pending.pop_front() {
-            queued.remove(&value);
-            let old = self.known[&value].clone();
-            let new = either([old.clone(), self.evaluate(value)]);
-            if new != old {
-                self.known.insert(value, new);
-                let users = users.get(&value).into_iter().flatten();
-                pending.extend(users.filter(|&&user| queued.insert(user)));
-            }
-        }
+impl Analysis for Origins<'_, '_> {
+    type Fact = Origin;
+    const INITIAL: Origin = Origin::Number;
+
+    fn body(&self) -> &Body<'_> {
+        self.body
     }
 
-    fn evaluate(&self, value: Value) -> Option<Origin> {
-        let current = |value| self.known[&value].clone();
-        match value {
-            Value::Initial(_) => Some(Origin::Number),
-            Value::Merged(..) => either(self.inputs(value).into_iter().map(current)),
-            Value::Assigned(id, register) => {
-                let guard = self.body.code.instructions[id].guard;
-                let kept = guard.and_then(|_| current(self.body.flow.value_before(id, register)));
-                either([self.result(id), kept])
-            }
-        }
+    fn facts(&self) -> &Facts<Origin> {
+        &self.known
+    }
+
+    fn facts_mut(&mut self) -> &mut Facts<Origin> {
+        &mut self.known
+    }
+
+    fn reads_sources(instruction: &Instruction) -> bool {
+        !forgets_addresses(instruction)
     }
 
     fn result(&self, id: InstructionId) -> Option<Origin> {
@@ -210,8 +179,7 @@ impl<'p, 'a> Origins<'p, 'a> {
         let sources: SmallVec<[Origin; 3]> = sources
             .map(|operand| self.operand(id, operand))
             .collect::<Option<_>>()?;
-        let writes_one = instruction.operands[0].register().is_some();
-        let is_plain = writes_one && is_plain_integer_arithmetic(instruction);
+        let is_plain = is_plain_integer_arithmetic(instruction);
         Some(match (opcode.name(), &sources[..]) {
             ("mov", [pointer @ Pointer(_)])
             | ("add" | "sub", [pointer @ Pointer(_), Number])
@@ -244,28 +212,9 @@ impl<'p, 'a> Origins<'p, 'a> {
         })
     }
 
-    fn operand(&self, id: InstructionId, operand: &Operand) -> Option<Origin> {
-        let mut origins = operand.terms().map(|term| match term {
-            Term::Register(register) => {
-                self.known[&self.body.flow.value_before(id, register)].clone()
-            }
-            Term::Symbol(symbol) => Some(match self.program.table(self.function, symbol) {
-                Some(table) => Origin::Pointer(smallvec![Root::Table(table)]),
-                None => Origin::Number,
-            }),
-            _ => Some(Origin::Number),
-        });
-        match operand {
-            Operand::Plain(_) | Operand::Displaced(..) => origins.next()?,
-            _ => origins.try_fold(Origin::Number, |all, one| {
-                Some(all.either(one?.scrambled()))
-            }),
-        }
+    fn either(a: Origin, b: Origin) -> Origin {
+        a.either(b)
     }
-}
-
-fn either(origins: impl IntoIterator<Item = Option<Origin>>) -> Option<Origin> {
-    origins.into_iter().flatten().reduce(Origin::either)
 }
 
 pub(crate) fn converts_to_bank(instruction: &Instruction) -> bool {
@@ -278,10 +227,12 @@ fn forgets_addresses(instruction: &Instruction) -> bool {
     matches!(instruction.opcode.name(), "ld" | "setp" | "cvta" | "call")
 }
 
-/// Whether the opcode wraps around in 32 or 64 bits: no saturation, carry, high half or float.
-fn is_plain_integer_arithmetic(instruction: &Instruction) -> bool {
-    instruction.opcode.modifiers().all(|modifier| {
-        let is_type = matches!(modifier, "b32" | "u32" | "s32" | "b64" | "u64" | "s64");
-        is_type || matches!(modifier, "lo" | "wide")
-    })
+/// Whether it writes one register and wraps around in 32 or 64 bits: no saturation, carry, high half or float.
+pub(super) fn is_plain_integer_arithmetic(instruction: &Instruction) -> bool {
+    let writes_one = instruction.operands[0].register().is_some();
+    writes_one
+        && instruction.opcode.modifiers().all(|modifier| {
+            let is_type = matches!(modifier, "b32" | "u32" | "s32" | "b64" | "u64" | "s64");
+            is_type || matches!(modifier, "lo" | "wide")
+        })
 }

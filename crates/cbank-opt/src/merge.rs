@@ -1,0 +1,139 @@
+//! Finds moved loads of neighbouring bytes that one vector load can serve.
+//!
+//! The constant cache gains nothing from this, so compilers leave a struct's fields as separate loads.
+//! The data cache and shared memory take an instruction for each.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cbank_ptx::InstructionId;
+
+use crate::Placement;
+use crate::address::{LowBits, Origins};
+use crate::choose::Choices;
+use crate::legality::Legality;
+use crate::load::Load;
+use crate::program::{FunctionId, Program, Table};
+use crate::staging::{COPY_ALIGNMENT, WORD_BYTES};
+
+/// A shorter copy takes one load a thread at any width.
+const LONG_COPY_BYTES: u64 = 2048;
+
+/// Two or four loads of one width, in one block and in the order of their addresses. Together they fill
+/// an aligned piece of their table.
+#[derive(Debug)]
+pub(crate) struct Merge(pub Vec<Load>);
+
+impl Merge {
+    /// The load that runs first, and so fetches for all.
+    pub fn leader(&self) -> InstructionId {
+        let loads = self.0.iter().map(|load| load.instruction);
+        loads.min().expect("a merge has loads")
+    }
+}
+
+/// The wide loads in one function.
+#[derive(Debug, Default)]
+pub(crate) struct Widening {
+    pub merges: Vec<Merge>,
+    /// The tables that they need aligned to [`COPY_ALIGNMENT`], which were declared with less.
+    pub realigned: BTreeSet<Table>,
+}
+
+impl Widening {
+    pub fn is_empty(&self) -> bool {
+        self.merges.is_empty() && self.realigned.is_empty()
+    }
+}
+
+pub(crate) fn widen(
+    program: &Program,
+    legality: &Legality,
+    choices: &Choices,
+    function: FunctionId,
+    may_realign: bool,
+) -> Widening {
+    let body = program.body(function);
+    let (mut origins, mut low_bits) = (
+        Origins::new(program, function),
+        LowBits::new(program, function),
+    );
+    let can_realign = |table| may_realign && legality.can_realign(table);
+    let mut widening = Widening::default();
+    let copies = choices
+        .stagings
+        .get(&function)
+        .map_or(&[][..], |it| &it.copies);
+    let mut sources = Vec::new();
+    for staged in copies.iter().filter(|staged| staged.copy.rows.is_none()) {
+        sources.push((true, staged.loads.clone()));
+        if staged.copy.table_bytes() >= LONG_COPY_BYTES && can_realign(staged.copy.table) {
+            widening.realigned.insert(staged.copy.table);
+        }
+    }
+    let is_global =
+        |load: &Load| choices.loads[&(function, load.instruction)].0 == Placement::Global;
+    sources.push((
+        false,
+        body.loads.iter().copied().filter(is_global).collect(),
+    ));
+
+    for (is_copy, loads) in sources {
+        let mut by_base: BTreeMap<_, BTreeMap<i64, Load>> = BTreeMap::new();
+        for load in loads {
+            if let (Some(base), Some(width @ WORD_BYTES..=8)) =
+                (load.register(), load.whole_register(body))
+            {
+                let at = load.instruction;
+                let key = (
+                    body.flow.block_of(at),
+                    body.flow.value_before(at, base),
+                    width,
+                );
+                by_base
+                    .entry(key)
+                    .or_default()
+                    .entry(load.offset)
+                    .or_insert(load);
+            }
+        }
+        for ((_, base, _), by_offset) in by_base.into_iter().filter(|it| it.1.len() > 1) {
+            let Some(table) = origins.of(base).sole_table() else {
+                continue;
+            };
+            let declared = program.declaration(table).align;
+            let alignment = match is_copy || can_realign(table) {
+                true => COPY_ALIGNMENT,
+                false => declared,
+            };
+            let loads: Vec<Load> = by_offset.into_values().collect();
+            for merge in runs(&loads, alignment, &mut low_bits) {
+                if !is_copy && merge.0.len() as u64 * u64::from(merge.0[0].width) > declared {
+                    widening.realigned.insert(table);
+                }
+                widening.merges.push(merge);
+            }
+        }
+    }
+    widening
+}
+
+/// Takes loads of one width from one base, in the order of their offsets.
+fn runs(mut loads: &[Load], alignment: u64, low_bits: &mut LowBits) -> Vec<Merge> {
+    let mut merges = Vec::new();
+    while let Some(first) = loads.first() {
+        let width = i64::from(first.width);
+        let mut fills_a_piece = |&count: &usize| {
+            let piece = count as u64 * width as u64;
+            let follows = |pair: &[Load]| pair[0].offset.checked_add(width) == Some(pair[1].offset);
+            piece <= alignment.min(COPY_ALIGNMENT)
+                && loads
+                    .get(..count)
+                    .is_some_and(|run| run.windows(2).all(follows))
+                && low_bits.position(first, piece) == Some(0)
+        };
+        let count = [4, 2].into_iter().find(&mut fills_a_piece);
+        merges.extend(count.map(|count| Merge(loads[..count].to_vec())));
+        loads = &loads[count.unwrap_or(1)..];
+    }
+    merges
+}
