@@ -1,0 +1,247 @@
+//! Copies and memsets: what each one writes, and what its call waits for.
+
+use crate::calls::unseen;
+use crate::driver::{self, Memory};
+use crate::event::{Blind, Contents, Wait, Work};
+use crate::modules;
+use crate::raw::Words;
+use crate::watch::Call;
+
+pub fn handler(name: &str) -> Option<fn(&Call)> {
+    Some(match name {
+        "cuMemcpy" | "cuMemcpyHtoD_v2" | "cuMemcpyDtoH_v2" | "cuMemcpyDtoD_v2" => {
+            |it| Transfer::linear(it, [0, 1, 2]).synchronous(it)
+        }
+        "cuMemcpyAsync"
+        | "cuMemcpyHtoDAsync_v2"
+        | "cuMemcpyDtoHAsync_v2"
+        | "cuMemcpyDtoDAsync_v2" => |it| Transfer::linear(it, [0, 1, 2]).asynchronous(it, 3),
+        "cuMemcpyPeer" => |it| Transfer::linear(it, [0, 2, 4]).between_contexts(it),
+        "cuMemcpyPeerAsync" => |it| Transfer::linear(it, [0, 2, 4]).asynchronous(it, 5),
+        "cuMemcpy2D_v2" | "cuMemcpy2DUnaligned_v2" => {
+            |it| Transfer::planar(it.arguments.follow(0)).synchronous(it)
+        }
+        "cuMemcpy2DAsync_v2" => |it| Transfer::planar(it.arguments.follow(0)).asynchronous(it, 1),
+        "cuMemcpy3D_v2" => |it| Transfer::solid(it.arguments.follow(0)).synchronous(it),
+        "cuMemcpy3DPeer" => |it| Transfer::solid(it.arguments.follow(0)).between_contexts(it),
+        "cuMemcpy3DAsync_v2" | "cuMemcpy3DPeerAsync" => {
+            |it| Transfer::solid(it.arguments.follow(0)).asynchronous(it, 1)
+        }
+        "cuMemcpyBatchAsync" => |it| batch(it, 8),
+        "cuMemcpyBatchAsync_v2" => |it| batch(it, 7),
+        "cuMemcpy3DBatchAsync" | "cuMemcpy3DBatchAsync_v2" => |_| unseen(Blind::Batch),
+        "cuMemcpyAtoD_v2" => |it| it.enqueue(0, opaque_write(it.word(0), it.word(3)), Wait::No),
+        "cuMemcpyAtoH_v2" | "cuMemcpyHtoA_v2" => |it| it.enqueue(0, Work::Other, Wait::ForThis),
+
+        "cuMemsetD8_v2" => |it| memset(it, 1, 0),
+        "cuMemsetD16_v2" => |it| memset(it, 2, 0),
+        "cuMemsetD32_v2" => |it| memset(it, 4, 0),
+        "cuMemsetD8Async" => |it| memset(it, 1, it.word(3)),
+        "cuMemsetD16Async" => |it| memset(it, 2, it.word(3)),
+        "cuMemsetD32Async" => |it| memset(it, 4, it.word(3)),
+        "cuMemsetD2D8_v2" => |it| memset_rows(it, 1, 0),
+        "cuMemsetD2D16_v2" => |it| memset_rows(it, 2, 0),
+        "cuMemsetD2D32_v2" => |it| memset_rows(it, 4, 0),
+        "cuMemsetD2D8Async" => |it| memset_rows(it, 1, it.word(5)),
+        "cuMemsetD2D16Async" => |it| memset_rows(it, 2, it.word(5)),
+        "cuMemsetD2D32Async" => |it| memset_rows(it, 4, it.word(5)),
+
+        "cuStreamWriteValue32" | "cuStreamWriteValue32_v2" => |it| write_value(it, 4),
+        "cuStreamWriteValue64" | "cuStreamWriteValue64_v2" => |it| write_value(it, 8),
+        _ => return None,
+    })
+}
+
+/// A copy, in which address 0 stands for an array.
+pub struct Transfer {
+    target: u64,
+    source: u64,
+    /// From the first byte that it writes to the last.
+    size: u64,
+    is_one_row: bool,
+}
+
+impl Transfer {
+    fn linear(call: &Call, places: [usize; 3]) -> Self {
+        let [target, source, size] = places.map(|place| call.word(place));
+        Self {
+            target,
+            source,
+            size,
+            is_one_row: true,
+        }
+    }
+
+    /// Reads a `CUDA_MEMCPY2D`.
+    fn planar(copy: Words) -> Self {
+        let start = |side: Words| address(side.skip(2), side.word(0), side.word(1), side.word(6));
+        Self {
+            target: start(copy.skip(7)),
+            source: start(copy),
+            size: span(copy.word(14), copy.word(15), copy.word(13)),
+            is_one_row: copy.word(15) == 1,
+        }
+    }
+
+    /// Reads a `CUDA_MEMCPY3D`, or its twin for peers.
+    pub fn solid(copy: Words) -> Self {
+        let start = |side: Words| {
+            let row = side
+                .word(2)
+                .wrapping_mul(side.word(10))
+                .wrapping_add(side.word(1));
+            address(side.skip(4), side.word(0), row, side.word(9))
+        };
+        let rows = span(copy.word(23), copy.word(24), copy.word(21));
+        Self {
+            target: start(copy.skip(11)),
+            source: start(copy),
+            size: span(copy.word(22), rows, copy.word(20)),
+            is_one_row: rows == 1,
+        }
+    }
+
+    /// A graph reads its source anew at each launch, so the bytes of now say nothing.
+    pub fn in_graph(&self) -> Work {
+        opaque_write(self.target, self.size)
+    }
+
+    fn work(&self) -> Work {
+        let is_readable = self.is_one_row
+            && modules::is_small_variable(self.target, self.size)
+            && matches!(memory_at(self.source), Memory::Pageable | Memory::Pinned);
+        let contents = is_readable.then(|| {
+            // SAFETY: the driver has just accepted these bytes of host memory as a copy's source.
+            Contents::of(unsafe {
+                std::slice::from_raw_parts(self.source as _, self.size as usize)
+            })
+        });
+        Work::Write {
+            address: self.target,
+            size: self.size,
+            contents,
+        }
+    }
+
+    fn synchronous(&self, call: &Call) {
+        let wait = match (memory_at(self.source), memory_at(self.target)) {
+            (Memory::Device, Memory::Device) => Wait::No,
+            (Memory::Pageable, Memory::Device) => Wait::ForEarlier,
+            _ => Wait::ForThis,
+        };
+        call.enqueue(0, self.work(), wait);
+    }
+
+    /// It is ordered against both contexts' work. Taking it as a wait for all of them can hide a
+    /// race, and never invents one.
+    fn between_contexts(&self, call: &Call) {
+        crate::watch::finish_all_contexts();
+        call.enqueue(0, self.work(), Wait::ForThis);
+    }
+
+    fn asynchronous(&self, call: &Call, stream: usize) {
+        // The driver can fill pageable memory only before it returns.
+        let wait = match memory_at(self.target) {
+            Memory::Pageable => Wait::ForThis,
+            _ => Wait::No,
+        };
+        call.enqueue(call.word(stream), self.work(), wait);
+    }
+}
+
+fn memory_at(address: u64) -> Memory {
+    match address == 0 || modules::is_small_variable(address, 1) {
+        true => Memory::Device,
+        false => driver::get().memory_at(address),
+    }
+}
+
+/// `place` is a memory type, a host pointer and a device pointer.
+fn address(place: Words, column: u64, row: u64, pitch: u64) -> u64 {
+    const HOST: u32 = 1;
+    const ARRAY: u32 = 3;
+    let base = match place.int(0) {
+        ARRAY => return 0,
+        HOST => place.word(1),
+        _ => place.word(2),
+    };
+    base.wrapping_add(row.wrapping_mul(pitch))
+        .wrapping_add(column)
+}
+
+fn span(width: u64, rows: u64, pitch: u64) -> u64 {
+    match (width, rows) {
+        (0, _) | (_, 0) => 0,
+        _ => (rows - 1).saturating_mul(pitch).saturating_add(width),
+    }
+}
+
+fn opaque_write(address: u64, size: u64) -> Work {
+    Work::Write {
+        address,
+        size,
+        contents: None,
+    }
+}
+
+fn batch(call: &Call, stream: usize) {
+    for index in 0..call.word(3) as usize {
+        let [target, source, size] = [0, 1, 2].map(|list| call.arguments.follow(list).word(index));
+        Transfer {
+            target,
+            source,
+            size,
+            is_one_row: true,
+        }
+        .asynchronous(call, stream);
+    }
+}
+
+/// A memset of `rows` rows, each of `width` elements of `element_bytes`.
+pub fn fill(
+    address: u64,
+    pitch: u64,
+    value: u32,
+    element_bytes: usize,
+    width: u64,
+    rows: u64,
+) -> Work {
+    let size = span(width.saturating_mul(element_bytes as u64), rows, pitch);
+    let contents = (rows == 1 && modules::is_small_variable(address, size))
+        .then(|| Contents::of(&value.to_le_bytes()[..element_bytes.min(4)].repeat(width as usize)));
+    Work::Write {
+        address,
+        size,
+        contents,
+    }
+}
+
+fn memset(call: &Call, element_bytes: usize, stream: u64) {
+    let work = fill(
+        call.word(0),
+        0,
+        call.arguments.int(1),
+        element_bytes,
+        call.word(2),
+        1,
+    );
+    call.enqueue(stream, work, Wait::No);
+}
+
+fn memset_rows(call: &Call, element_bytes: usize, stream: u64) {
+    let [address, pitch, width, rows] = [0, 1, 3, 4].map(|place| call.word(place));
+    let work = fill(
+        address,
+        pitch,
+        call.arguments.int(2),
+        element_bytes,
+        width,
+        rows,
+    );
+    call.enqueue(stream, work, Wait::No);
+}
+
+fn write_value(call: &Call, size: u64) {
+    call.enqueue(call.word(0), opaque_write(call.word(1), size), Wait::No);
+    call.enqueue(call.word(0), Work::Signal, Wait::No);
+}

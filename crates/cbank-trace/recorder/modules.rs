@@ -1,0 +1,242 @@
+//! Which module each kernel and variable belongs to.
+//!
+//! A program can load gigabytes of libraries and use a few of their modules, so an image is written
+//! only when one of its kernels or variables is used.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::ffi::CStr;
+use std::sync::Mutex;
+
+use crate::event::{Event, Work};
+use crate::raw::Words;
+use crate::watch::Call;
+use crate::{driver, log};
+
+const BANK_BYTES: u64 = 65_536;
+/// A larger image would not fit in a record, or in a reader's memory.
+const LARGEST_IMAGE_BYTES: u64 = 1 << 30;
+
+struct Known {
+    /// Every loaded library and module, with its image until that is written.
+    images: BTreeMap<u64, Option<Cow<'static, [u8]>>>,
+    /// The library that a module is one context's copy of.
+    libraries: BTreeMap<u64, u64>,
+    /// By `CUkernel` or `CUfunction`.
+    functions: BTreeMap<u64, Function>,
+    /// The size and module of each variable that could be a constant, by its address.
+    variables: BTreeMap<u64, (u64, u64)>,
+}
+
+struct Function {
+    module: u64,
+    name: String,
+    is_written: bool,
+}
+
+static KNOWN: Mutex<Known> = Mutex::new(Known {
+    images: BTreeMap::new(),
+    libraries: BTreeMap::new(),
+    functions: BTreeMap::new(),
+    variables: BTreeMap::new(),
+});
+
+pub fn handler(name: &str) -> Option<fn(&Call)> {
+    Some(match name {
+        "cuModuleLoadData" | "cuModuleLoadDataEx" | "cuModuleLoadFatBinary" => {
+            |it| load(it, image_at(it.word(1)).to_vec().into())
+        }
+        "cuLibraryLoadData" => |it| {
+            const BINARY_IS_PRESERVED: u32 = 1;
+            let options = it.arguments.follow(5);
+            let count = it.arguments.int(7) as usize;
+            let is_preserved = (0..count).any(|at| options.half(at) == BINARY_IS_PRESERVED);
+            let image = image_at(it.word(1));
+            load(
+                it,
+                if is_preserved {
+                    image.into()
+                } else {
+                    image.to_vec().into()
+                },
+            );
+        },
+        "cuModuleLoad" | "cuLibraryLoadFromFile" => |it| {
+            load(
+                it,
+                std::fs::read(it.arguments.text(1))
+                    .unwrap_or_default()
+                    .into(),
+            )
+        },
+        "cuLibraryGetModule" => |it| {
+            let mut known = log::lock(&KNOWN);
+            known.libraries.insert(it.arguments.output(0), it.word(1));
+        },
+        "cuModuleGetFunction" | "cuLibraryGetKernel" => {
+            |it| add_function(it.arguments.output(0), it.word(1), it.arguments.text(2))
+        }
+        "cuLibraryEnumerateKernels" => |it| add_all_functions(it, true),
+        "cuModuleEnumerateFunctions" => |it| add_all_functions(it, false),
+        "cuKernelGetFunction" => |it| {
+            let kernel = (log::lock(&KNOWN).functions.get(&it.word(1)))
+                .map(|kernel| (kernel.module, kernel.name.clone()));
+            if let Some((module, name)) = kernel {
+                add_function(it.arguments.output(0), module, name);
+            }
+        },
+        "cuModuleGetGlobal_v2" | "cuLibraryGetGlobal" => add_variable,
+        _ => return None,
+    })
+}
+
+fn load(call: &Call, image: Cow<'static, [u8]>) {
+    let mut known = log::lock(&KNOWN);
+    let module = call.arguments.output(0);
+    // A context's end unloads its modules with no call, and their handles come back.
+    known.forget(module);
+    known.images.insert(module, Some(image));
+}
+
+pub fn unload(module: u64) {
+    log::lock(&KNOWN).forget(module);
+}
+
+/// The fatbin, cubin or PTX that the driver has just loaded from an address. It lasts until the
+/// call returns, or until it is unloaded if the caller promised to preserve it.
+fn image_at(address: u64) -> &'static [u8] {
+    const RUNTIME_WRAPPER: u32 = 0x4662_43b1;
+    const FATBIN: u32 = 0xba55_ed50;
+    const ELF: u32 = u32::from_le_bytes(*b"\x7fELF");
+    // SAFETY: the driver accepted it, so it has the whole header that its first bytes announce.
+    let header = unsafe { Words::at(address) };
+    let size = match header.int(0) {
+        RUNTIME_WRAPPER => return image_at(header.word(1)),
+        FATBIN => (header.word(0) >> 48) + header.word(1),
+        ELF => {
+            // The tables of segments and of sections come last, in either order.
+            let (segments, sections) = (header.word(7) & 0xffff, header.word(7) >> 32 & 0xffff);
+            (header.word(4) + 56 * segments).max(header.word(5) + 64 * sections)
+        }
+        // SAFETY: anything else is PTX, which ends in a NUL.
+        _ => unsafe { CStr::from_ptr(address as _) }.count_bytes() as u64,
+    };
+    let size = if size > LARGEST_IMAGE_BYTES { 0 } else { size };
+    // SAFETY: that is the size which the image gives for itself.
+    unsafe { std::slice::from_raw_parts(address as _, size as usize) }
+}
+
+fn add_function(handle: u64, module: u64, name: String) {
+    let mut known = log::lock(&KNOWN);
+    let module = known.owner(module);
+    // Some programs look a kernel up for every launch.
+    let is_written = (known.functions.get(&handle))
+        .is_some_and(|old| old.is_written && old.module == module && old.name == name);
+    known.functions.insert(
+        handle,
+        Function {
+            module,
+            name,
+            is_written,
+        },
+    );
+}
+
+fn add_all_functions(call: &Call, are_kernels: bool) {
+    let count = driver::get().function_count(call.word(2), are_kernels);
+    for index in 0..count.min(call.arguments.int(1)) {
+        let handle = call.arguments.follow(0).word(index as usize);
+        add_function(
+            handle,
+            call.word(2),
+            driver::get().name_of(handle, are_kernels),
+        );
+    }
+}
+
+fn add_variable(call: &Call) {
+    let (address, context) = (call.arguments.output(0), call.context());
+    // A caller need not ask for the size.
+    let size = Some(call.arguments.output(1)).filter(|&size| size > 0);
+    let size = size.unwrap_or(BANK_BYTES);
+    if address != 0 && size <= BANK_BYTES {
+        let mut known = log::lock(&KNOWN);
+        let module = known.owner(call.word(2));
+        known.write_image(module);
+        known.variables.insert(address, (size, module));
+        let name = call.arguments.text(3);
+        log::write(&Event::Variable {
+            context,
+            module,
+            name,
+            address,
+        });
+    }
+}
+
+/// Whether these bytes lie in a variable that could be a constant.
+pub fn is_small_variable(address: u64, size: u64) -> bool {
+    let known = log::lock(&KNOWN);
+    let variable = known.variables.range(..=address).next_back();
+    variable.is_some_and(|(start, (length, _))| (address - start).saturating_add(size) <= *length)
+}
+
+pub fn is_known(function: u64) -> bool {
+    log::lock(&KNOWN).functions.contains_key(&function)
+}
+
+/// The work of launching a kernel, whose module and name are written first if they are new.
+pub fn launch_of(function: u64) -> Work {
+    if log::lock(&KNOWN).write_function(function).is_none() {
+        // No lookup gave it, so the driver made it for a graph or for the runtime.
+        let driver = driver::get();
+        add_function(
+            function,
+            driver.module_of(function),
+            driver.name_of(function, false),
+        );
+        log::lock(&KNOWN).write_function(function);
+    }
+    Work::Launch { function }
+}
+
+impl Known {
+    fn owner(&self, module: u64) -> u64 {
+        *self.libraries.get(&module).unwrap_or(&module)
+    }
+
+    fn write_image(&mut self, module: u64) {
+        if let Some(image) = self.images.get_mut(&module).and_then(Option::take) {
+            let image = image.into_owned();
+            log::write(&Event::Module { module, image });
+        }
+    }
+
+    fn write_function(&mut self, function: u64) -> Option<()> {
+        let known = self.functions.get_mut(&function)?;
+        if !std::mem::replace(&mut known.is_written, true) {
+            let (module, name) = (known.module, known.name.clone());
+            self.write_image(module);
+            log::write(&Event::Function {
+                function,
+                module,
+                name,
+            });
+        }
+        Some(())
+    }
+
+    fn forget(&mut self, module: u64) {
+        self.libraries.remove(&module);
+        let Some(unwritten) = self.images.remove(&module) else {
+            return;
+        };
+        self.libraries.retain(|_, library| *library != module);
+        self.functions
+            .retain(|_, function| function.module != module);
+        self.variables.retain(|_, (_, owner)| *owner != module);
+        if unwritten.is_none() {
+            log::write(&Event::ModuleEnd { module });
+        }
+    }
+}

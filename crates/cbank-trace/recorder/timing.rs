@@ -1,0 +1,106 @@
+//! Timing mode: CUPTI's activity records, with no callback on any call.
+
+use std::ffi::c_int;
+use std::mem::MaybeUninit;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crate::event::{Event, KernelRun};
+use crate::library::Library;
+use crate::raw::Words;
+use crate::{check, log};
+
+/// The kind of record that does not make kernels run one at a time.
+const CONCURRENT_KERNEL: u32 = 10;
+const FLUSH_FORCED: u32 = 1;
+
+/// Room for some 38,000 records, so that CUPTI's thread seldom runs beside the program.
+type Buffer = MaybeUninit<[u64; 1 << 20]>;
+type Lend = extern "C" fn(&mut *mut Buffer, &mut usize, &mut usize);
+type Drain = extern "C" fn(u64, u32, *mut Buffer, usize, usize);
+
+struct Activity {
+    next_record: unsafe extern "C" fn(*mut Buffer, usize, &mut u64) -> c_int,
+    dropped_records: extern "C" fn(u64, u32, &mut usize) -> c_int,
+    flush: extern "C" fn(u32) -> c_int,
+}
+
+static ACTIVITY: OnceLock<Activity> = OnceLock::new();
+static HAS_LOST_SOME: AtomicBool = AtomicBool::new(false);
+
+unsafe extern "C" {
+    safe fn atexit(function: extern "C" fn()) -> c_int;
+}
+
+pub fn start(cupti: &Library) -> Result<(), String> {
+    let register: extern "C" fn(Lend, Drain) -> c_int;
+    let enable: extern "C" fn(u32) -> c_int;
+    // SAFETY: each type is the signature that CUPTI documents.
+    let activity = unsafe {
+        register = cupti.function(c"cuptiActivityRegisterCallbacks")?;
+        enable = cupti.function(c"cuptiActivityEnable")?;
+        Activity {
+            next_record: cupti.function(c"cuptiActivityGetNextRecord")?,
+            dropped_records: cupti.function(c"cuptiActivityGetNumDroppedRecords")?,
+            flush: cupti.function(c"cuptiActivityFlushAll")?,
+        }
+    };
+    ACTIVITY.get_or_init(|| activity);
+    check(register(lend, drain))?;
+    check(enable(CONCURRENT_KERNEL))?;
+    log::set_incomplete(true);
+    atexit(finish);
+    Ok(())
+}
+
+extern "C" fn lend(buffer: &mut *mut Buffer, size: &mut usize, most_records: &mut usize) {
+    *buffer = Box::into_raw(Box::new_uninit());
+    *size = size_of::<Buffer>();
+    *most_records = 0;
+}
+
+extern "C" fn drain(context: u64, stream: u32, buffer: *mut Buffer, _: usize, used: usize) {
+    let Some(activity) = ACTIVITY.get() else {
+        return;
+    };
+    let mut address = 0;
+    // SAFETY: CUPTI filled that much of the buffer, and `address` is null or its last answer.
+    while unsafe { (activity.next_record)(buffer, used, &mut address) } == 0 {
+        // SAFETY: every record starts with its kind, and `kernel_run` reads only a kernel's.
+        let record = unsafe { Words::at(address) };
+        if record.int(0) == CONCURRENT_KERNEL {
+            match kernel_run(record) {
+                Some(run) => log::write(&Event::Ran { run }),
+                None => HAS_LOST_SOME.store(true, Ordering::Relaxed),
+            }
+        }
+    }
+    let mut dropped = 0;
+    (activity.dropped_records)(context, stream, &mut dropped);
+    HAS_LOST_SOME.fetch_or(dropped > 0, Ordering::Relaxed);
+    // SAFETY: `lend` made it, and CUPTI is giving it back.
+    drop(unsafe { Box::from_raw(buffer) });
+}
+
+/// Reads the fields that every version of the record has had since CUDA 9. A kernel that had not
+/// ended has no time.
+fn kernel_run(record: Words) -> Option<KernelRun> {
+    let (start, end) = (record.word(2), record.word(3));
+    let [[_, grid_x], [grid_y, grid_z], [x, y], [z, _], [shared, _]] =
+        [6, 7, 8, 9, 10].map(|word| record.halves(word));
+    Some(KernelRun {
+        nanoseconds: end.checked_sub(start).filter(|_| start != 0)?,
+        name: record.text(13),
+        grid: [grid_x, grid_y, grid_z],
+        block: [x, y, z],
+        dynamic_shared_bytes: shared,
+        is_cooperative: matches!(record.int(17) as u8, 1 | 2),
+    })
+}
+
+extern "C" fn finish() {
+    if let Some(activity) = ACTIVITY.get().filter(|_| !log::is_forked()) {
+        let has_failed = (activity.flush)(FLUSH_FORCED) != 0;
+        log::set_incomplete(has_failed || HAS_LOST_SOME.load(Ordering::Relaxed));
+    }
+}

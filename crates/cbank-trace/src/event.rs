@@ -1,0 +1,187 @@
+//! What a trace holds. The recorder compiles this file too.
+//!
+//! Changing a number or a field here needs a new format version.
+
+use crate::wire::{Wire, on_the_wire};
+
+/// The handle of a context's legacy default stream, as in CUDA.
+pub const LEGACY_STREAM: u64 = 1;
+/// The handle of the calling thread's own default stream, as in CUDA.
+pub const PER_THREAD_STREAM: u64 = 2;
+
+on_the_wire! {
+    /// One thing that a program did, recorded when the call returned with success.
+    ///
+    /// Contexts, modules, functions, streams, events and graphs go by the driver's handles, which
+    /// it gives out again once they are destroyed.
+    #[derive(Debug, Clone, PartialEq, Eq)]
+    pub enum Event {
+        /// The events up to the next `Process` are those of one run of `program`, a file's name.
+        0 = Process { id: u32, program: String },
+        /// The recorder could not attach to this process.
+        1 = Refused { cause: String },
+        /// The program did something that the recorder cannot follow.
+        2 = Unseen { what: Blind },
+        /// A context is first used. `arch` is 90 on an sm_90 device.
+        3 = Context { context: u64, device: u32, arch: u32 },
+        /// A context is destroyed or reset, and its copy of every module with it.
+        4 = ContextEnd { context: u64 },
+        /// A library or module is first used. `image` is its fatbin, cubin or PTX.
+        5 = Module { module: u64, image: Vec<u8> },
+        /// It is unloaded.
+        6 = ModuleEnd { module: u64 },
+        /// A kernel is first used. `name` is mangled, and `module` is 0 if it is not known.
+        7 = Function { function: u64, module: u64, name: String },
+        /// The program or its runtime asked where a module's variable is in one context.
+        8 = Variable { context: u64, module: u64, name: String, address: u64 },
+        /// The program itself got a variable's address, and so could pass it to a kernel.
+        9 = AddressTaken { address: u64 },
+        /// A stream is created. A blocking one takes turns with the legacy default stream.
+        10 = Stream { context: u64, stream: u64, is_blocking: bool },
+        /// It is destroyed. Its work goes on.
+        11 = StreamEnd { stream: u64 },
+        /// A thread puts work in a stream that is not being captured. `context` is its current one.
+        12 = Enqueue { thread: u32, context: u64, stream: u64, work: Work, wait: Wait },
+        /// The host learns that an event is complete.
+        13 = EventDone { event: u64 },
+        /// An event is destroyed.
+        14 = EventEnd { event: u64 },
+        /// The host learns that all of a context's work is complete.
+        15 = ContextDone { context: u64 },
+        /// An event takes in all of a context's work.
+        16 = ContextRecord { context: u64, event: u64 },
+        /// All of a context's later work waits for an event.
+        17 = ContextAwait { context: u64, event: u64 },
+        /// An executable graph is made, with each node behind those that it depends on.
+        18 = Graph { graph: u64, nodes: Vec<Node> },
+        /// One of its nodes gets other work.
+        19 = NodeUpdate { graph: u64, node: u64, work: Work },
+        /// One of its nodes is switched on or off.
+        20 = NodeSwitch { graph: u64, node: u64, is_on: bool },
+        /// It is destroyed.
+        21 = GraphEnd { graph: u64 },
+        /// A kernel ran. Only timing records these.
+        22 = Ran { run: KernelRun },
+        /// The process's later events are missing: the disk was full, or kernel times were not flushed.
+        23 = Lost,
+        /// Nothing follows. A trace without this was cut short.
+        24 = End,
+        /// Every node of an executable graph takes the work of the node at its place in `nodes`.
+        25 = GraphUpdate { graph: u64, nodes: Vec<Node> },
+    }
+}
+
+on_the_wire! {
+    /// What a stream or a graph's node does.
+    #[derive(Debug, Clone, PartialEq, Eq)]
+    pub enum Work {
+        /// Something that matters only for its place in the order.
+        0 = Other,
+        /// Runs a kernel.
+        1 = Launch { function: u64 },
+        /// Copies to or fills device memory. `contents` is known for host bytes that go to a variable.
+        2 = Write { address: u64, size: u64, contents: Option<Contents> },
+        /// Records an event.
+        3 = Record { event: u64 },
+        /// Waits for an event's latest record.
+        4 = Await { event: u64 },
+        /// Tells someone that the stream got here, by a means that the recorder cannot follow: a
+        /// host function, a flag in memory or an external semaphore.
+        5 = Signal,
+        /// Runs an executable graph.
+        6 = Graph { graph: u64 },
+    }
+}
+
+on_the_wire! {
+    /// What the call that enqueues some work waits for.
+    #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+    pub enum Wait {
+        /// Nothing.
+        0 = No,
+        /// The stream's earlier work, but not this: a synchronous copy from pageable memory returns
+        /// once the bytes are staged.
+        1 = ForEarlier,
+        /// This work too.
+        2 = ForThis,
+    }
+}
+
+on_the_wire! {
+    /// Something that the recorder cannot follow.
+    #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+    pub enum Blind {
+        /// A conditional node's body, a graph that the driver would not describe, or a node's
+        /// update of a rare kind.
+        0 = GraphPart,
+        /// A green context, which shares its modules with another context.
+        1 = GreenContext,
+        /// One launch on several devices, or a batch of 3D copies.
+        2 = Batch,
+    }
+}
+
+on_the_wire! {
+    /// One node of a graph. A child graph's nodes come just before the node for it.
+    #[derive(Debug, Clone, PartialEq, Eq)]
+    pub struct Node {
+        /// Its handle.
+        pub node: u64,
+        /// The context that it runs in.
+        pub context: u64,
+        /// The places in the list of the nodes that it depends on.
+        pub after: Vec<u32>,
+        /// What it does.
+        pub work: Work,
+    }
+}
+
+on_the_wire! {
+    /// Enough of an upload's bytes to tell it from another.
+    #[derive(Debug, Clone, PartialEq, Eq)]
+    pub struct Contents {
+        /// A hash of them all.
+        pub digest: u64,
+        /// Up to the first 64, to compare uploads of different lengths.
+        pub start: Vec<u8>,
+    }
+}
+
+impl Contents {
+    /// Sums up these bytes.
+    pub fn of(bytes: &[u8]) -> Self {
+        // Each step is one to one, so a change in a single word always changes the digest.
+        let mix = |digest: u64, word: u64| {
+            (digest ^ word)
+                .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+                .rotate_left(29)
+        };
+        let (words, rest) = bytes.as_chunks();
+        let words = words.iter().copied().map(u64::from_le_bytes);
+        Self {
+            digest: words.chain(rest.iter().map(|&it| it.into())).fold(1, mix),
+            start: bytes[..bytes.len().min(64)].to_vec(),
+        }
+    }
+}
+
+on_the_wire! {
+    /// One execution of a kernel.
+    #[derive(Debug, Clone, PartialEq, Eq)]
+    #[non_exhaustive]
+    pub struct KernelRun {
+        /// The mangled name.
+        pub name: String,
+        /// How long it ran on the GPU.
+        pub nanoseconds: u64,
+        /// Blocks in the grid.
+        pub grid: [u32; 3],
+        /// Threads in a block.
+        pub block: [u32; 3],
+        /// The dynamic shared memory that the launch asked for.
+        pub dynamic_shared_bytes: u32,
+        /// Whether the launch was cooperative. CUPTI says so of every kernel of a graph that has
+        /// a cooperative one.
+        pub is_cooperative: bool,
+    }
+}

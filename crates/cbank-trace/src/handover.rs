@@ -1,0 +1,13 @@
+//! What cbank and its recorder agree on, besides the events. Both compile this file.
+
+/// The variable that names the folder in which each process makes its file.
+pub const FOLDER_VARIABLE: &str = "CBANK_RECORDER_FOLDER";
+/// The variable that names CUPTI's library.
+pub const CUPTI_VARIABLE: &str = "CBANK_RECORDER_CUPTI";
+/// The variable that is `1` to time kernels, and `0` to watch calls.
+pub const TIMING_VARIABLE: &str = "CBANK_RECORDER_TIMING";
+
+/// A process's file starts with two 64-bit words: how many bytes of whole records follow, and flags.
+pub const HEADER_BYTES: u64 = 16;
+/// The flag that says that events are missing from the file's end.
+pub const INCOMPLETE: u64 = 1;
