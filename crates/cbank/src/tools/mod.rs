@@ -2,6 +2,7 @@
 
 mod capture;
 mod dry_run;
+mod supervise;
 mod targets;
 
 use std::ffi::OsString;
@@ -13,6 +14,7 @@ use anyhow::{Context, Result, ensure};
 
 pub use capture::{capture, disassemble};
 pub use dry_run::{Steps, Unit, flag_value};
+pub use supervise::supervise;
 pub use targets::Targets;
 
 /// Finds one of the CUDA toolkit's programs on `PATH`, or else where a toolkit is usually named.
