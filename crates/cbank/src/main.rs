@@ -9,12 +9,14 @@ mod inputs;
 mod inspect;
 mod nvcc;
 mod optimize;
+mod plan_file;
 mod program;
 mod report;
 mod settings;
 mod table;
 mod terminal;
 mod tools;
+mod tune;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -39,6 +41,7 @@ struct Cli {
 enum Verb {
     Nvcc(nvcc::Arguments),
     Optimize(optimize::Arguments),
+    Tune(tune::Arguments),
     Inspect(inspect::Arguments),
     Check(check::Arguments),
     Explain(explain::Arguments),
@@ -62,6 +65,7 @@ fn run(arguments: &[OsString]) -> anyhow::Result<ExitCode> {
     match Cli::parse_from(own).verb {
         Verb::Nvcc(arguments) => nvcc::run(arguments, compiler),
         Verb::Optimize(arguments) => optimize::run(arguments),
+        Verb::Tune(arguments) => tune::run(&arguments),
         Verb::Inspect(arguments) => inspect::run(&arguments),
         Verb::Check(arguments) => check::run(&arguments),
         Verb::Cost(arguments) => cost::run(&arguments),

@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Result, anyhow, ensure};
 use cbank_opt::{ErrorKind, Optimized, Options, Ptxas};
 
+use crate::plan_file::Readers;
 use crate::settings::Settings;
 use crate::tools::{self, Nvcc, Targets};
 use crate::{files, report, terminal};
@@ -51,6 +52,8 @@ struct Input {
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let mut options = arguments.settings.options()?;
+    let plan_file = arguments.settings.plan.open(&arguments.input)?;
+    options.tuning.clone_from(&plan_file.tuning);
     let input = match arguments.input.extension().is_some_and(|it| it == "cu") {
         true => compile(&arguments.input, &arguments.flags)?,
         false => {
@@ -66,6 +69,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let optimized = optimize(&input.ptx, &options, ptxas.as_ref());
     let optimized = optimized.map_err(|error| locate(&input.name, &error))?;
 
+    plan_file.warn_of_stale_entries(&arguments.input, &Readers::of(&optimized.plan));
     let table = report::table(&optimized.plan);
     match arguments.output {
         Some(path) if path == Path::new("-") => {

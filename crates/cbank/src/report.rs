@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use cbank_binary::{demangle, short_name, table_name};
+use cbank_binary::{demangle, short_name};
+use cbank_opt::tuning::table_label;
 use cbank_opt::{Placement, Plan, PlannedRead};
 
 use crate::table::columns;
@@ -48,14 +49,9 @@ fn row(reads: &[&PlannedRead]) -> [String; 5] {
         .rev()
         .max_by(|a, b| a.cycles.total_cmp(&b.cycles));
     let read = costliest.expect("a row has a read");
-    let tables: Vec<String> = read
-        .table
-        .split('|')
-        .map(|it| table_name(&read.kernel, it))
-        .collect();
     [
         short_name(&read.kernel),
-        tables.join(" or "),
+        table_label(read),
         pattern(read),
         placements(reads.iter().map(|read| read.placement)),
         read.reason.to_string(),
@@ -77,7 +73,7 @@ fn pattern(read: &PlannedRead) -> String {
 }
 
 /// Such as `20 global, 5 constant`.
-fn placements(all: impl Iterator<Item = Placement>) -> String {
+pub fn placements(all: impl Iterator<Item = Placement>) -> String {
     let mut counts: BTreeMap<Placement, usize> = BTreeMap::new();
     for placement in all {
         *counts.entry(placement).or_default() += 1;
@@ -87,6 +83,20 @@ fn placements(all: impl Iterator<Item = Placement>) -> String {
         .rev()
         .map(|(placement, count)| format!("{count} {placement}"));
     parts.collect::<Vec<_>>().join(", ")
+}
+
+/// Where each kernel's indexed reads are, by its C++ name.
+pub fn by_kernel(plan: &Plan) -> BTreeMap<String, String> {
+    let mut kernels: BTreeMap<&str, Vec<Placement>> = BTreeMap::new();
+    for read in plan.reads.iter().filter(|read| read.indexed) {
+        kernels
+            .entry(&read.kernel)
+            .or_default()
+            .push(read.placement);
+    }
+    let describe =
+        |(kernel, all): (&str, Vec<_>)| (demangle(kernel).into(), placements(all.into_iter()));
+    kernels.into_iter().map(describe).collect()
 }
 
 /// What changed, in one line.

@@ -8,6 +8,8 @@ use cbank_binary::Arch;
 use cbank_opt::{Block, Options, Profile};
 use serde::{Deserialize, Serialize};
 
+use crate::plan_file::PlanSetting;
+
 /// The settings as they were typed.
 #[derive(clap::Args, Clone, Serialize, Deserialize)]
 pub struct Settings {
@@ -26,6 +28,9 @@ pub struct Settings {
 
     #[command(flatten)]
     profile: ProfileFile,
+
+    #[command(flatten)]
+    pub plan: PlanSetting,
 }
 
 #[derive(clap::Args, Clone, Serialize, Deserialize)]
@@ -51,8 +56,9 @@ impl ProfileFile {
 
 impl Settings {
     /// The flags, each of which takes a value.
-    pub const FLAGS: [&str; 4] = ["--place", "--block", "--spill", "--profile"];
+    pub const FLAGS: [&str; 5] = ["--place", "--block", "--spill", "--profile", "--plan"];
 
+    /// Everything but the plan, which depends on the input.
     pub fn options(&self) -> Result<Options> {
         let mut options = Options::default();
         options.place = parse(self.place.as_deref(), "--place or CBANK_PLACE")?.unwrap_or_default();

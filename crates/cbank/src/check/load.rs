@@ -10,6 +10,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use crate::inputs::{Build, Input, describe, origin};
+use crate::plan_file::{PlanSetting, Readers};
 use crate::program::DeviceFile;
 use crate::tools::Nvcc;
 use crate::{files, optimize};
@@ -41,6 +42,7 @@ struct Checked {
     findings: Vec<Finding>,
     spilled: Vec<String>,
     gap: Option<Gap>,
+    readers: Readers,
 }
 
 struct CheckedUnit {
@@ -50,9 +52,11 @@ struct CheckedUnit {
     is_only_lto_ir: bool,
 }
 
-pub fn file(input: &Input, options: &Options) -> Result<File> {
+pub fn file(input: &Input, options: &Options, plan: &PlanSetting) -> Result<File> {
+    let (plan_file, mut options) = (plan.open(input.path)?, options.clone());
+    options.tuning.clone_from(&plan_file.tuning);
     let units = input.binary.units.par_iter().enumerate();
-    let units = units.map(|(index, unit)| check_unit(input, index, unit, options));
+    let units = units.map(|(index, unit)| check_unit(input, index, unit, &options));
     // Of several errors, a parallel `collect` would keep whichever came first in time.
     let units: Vec<CheckedUnit> = units
         .collect::<Vec<_>>()
@@ -64,6 +68,8 @@ pub fn file(input: &Input, options: &Options) -> Result<File> {
         gaps: without_ptx(&units),
         ..File::default()
     };
+    let has_ptx = units.iter().any(|unit| !unit.modules.is_empty());
+    let mut readers = Readers::default();
     for unit in units {
         let mut spilled = BTreeSet::new();
         for module in unit.modules {
@@ -71,6 +77,7 @@ pub fn file(input: &Input, options: &Options) -> Result<File> {
             file.gaps
                 .extend(module.gap.map(|gap| (unit.origin.clone(), gap)));
             spilled.extend(module.spilled);
+            readers.add(module.readers);
         }
         // A linked file has the machine code that was made of its LTO IR, and that is counted.
         if unit.is_only_lto_ir && !file.is_linked {
@@ -80,6 +87,9 @@ pub fn file(input: &Input, options: &Options) -> Result<File> {
         file.banks.extend(
             with_constants.map(|layout| Bank::new(&unit.origin, layout, spilled.iter().cloned())),
         );
+    }
+    if has_ptx && file.gaps.is_empty() {
+        plan_file.warn_of_stale_entries(input.path, &readers);
     }
     Ok(file)
 }
@@ -151,7 +161,7 @@ fn check_ptx(
         checked.gap = Some(Gap::DebugBuild);
         return Ok(checked);
     }
-    if cbank_lint::needs_plan(text) {
+    if !options.tuning.is_empty() || cbank_lint::needs_plan(text) {
         match optimize::optimize(text, options, ptxas) {
             Ok(optimized) => plan = optimized.plan,
             Err(error) if error.kind() == ErrorKind::CannotSpill => {
@@ -161,6 +171,7 @@ fn check_ptx(
         }
     }
     checked.findings = cbank_lint::check_ptx(input, name, text, options, &plan)?;
+    checked.readers = Readers::of(&plan);
     checked.spilled = plan.spilled.into_iter().map(|it| it.table).collect();
     Ok(checked)
 }

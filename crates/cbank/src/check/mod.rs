@@ -13,6 +13,7 @@ use cbank_opt::Options;
 
 use crate::explain::rule_parser;
 use crate::inputs::Inputs;
+use crate::plan_file::PlanSetting;
 use crate::program::Program;
 use crate::{FAILURE, files, settings, terminal};
 use load::File;
@@ -48,6 +49,9 @@ pub struct Arguments {
     #[command(flatten)]
     profile: settings::ProfileFile,
 
+    #[command(flatten)]
+    plan: PlanSetting,
+
     /// Leave out the findings that this file records
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
@@ -81,7 +85,9 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         _ => None,
     };
 
-    let outcome = (arguments.inputs).read_each(&["-lineinfo"], |input| load::file(input, &options));
+    let outcome = (arguments.inputs).read_each(&["-lineinfo"], |input| {
+        load::file(input, &options, &arguments.plan)
+    });
     let mut report = report_on(&outcome.files);
     for (path, cause) in &outcome.failures {
         report.add_unreadable(&path.to_string_lossy(), cause);

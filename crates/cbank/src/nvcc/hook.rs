@@ -7,10 +7,12 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, anyhow};
-use cbank_opt::{Options, Place, Placement};
+use cbank_opt::{Options, Place, Placement, Plan};
 
 use super::job::{Job, Outcome};
+use super::trial::{Compiled, Trial};
 use crate::optimize::locate;
+use crate::plan_file::Readers;
 use crate::tools::{self, Unit, flag_value};
 use crate::{files, report};
 
@@ -53,7 +55,7 @@ pub fn run(folder: &Path, words: &[OsString]) -> Result<ExitCode> {
                     .args(words.iter().skip(output + 1)),
             )?;
             if status.success() {
-                let rewritten = rewrite_or_retreat(&job, unit, &scratch, &mut outcome);
+                let rewritten = rewrite_as_planned(&job, unit, &scratch, &mut outcome);
                 rewritten.with_context(|| outcome.source.clone())?;
                 deliver(&scratch, Path::new(value("-o")))?;
             }
@@ -61,7 +63,7 @@ pub fn run(folder: &Path, words: &[OsString]) -> Result<ExitCode> {
         }
     };
     if status.success() {
-        outcome.save(folder)?;
+        files::deposit(folder, &outcome)?;
     }
     Ok(tools::exit_code(status))
 }
@@ -87,13 +89,49 @@ fn deliver(scratch: &Path, output: &Path) -> Result<()> {
     written.with_context(|| format!("cannot write {}", output.display()))
 }
 
-/// Falls back to the spills alone, and then to the original. It fails only where the original would be
-/// wrong: a unit that kept a symbol in the bank would link with those that moved it, and read garbage.
-fn rewrite_or_retreat(job: &Job, unit: &Unit, path: &Path, outcome: &mut Outcome) -> Result<()> {
+/// Rewrites the PTX under the plan file, or under the trial that `cbank tune` is making.
+fn rewrite_as_planned(job: &Job, unit: &Unit, path: &Path, outcome: &mut Outcome) -> Result<()> {
     let mut options = job.settings.options()?;
     options.relocatable = unit.relocatable;
-    let Err(error) = rewrite(job, unit, path, &options, outcome) else {
-        return Ok(());
+    let source = PathBuf::from(&outcome.source);
+    if let Some(trial) = Trial::current() {
+        trial.steer(&mut options)?;
+        let ptx = files::read_ptx(path).unwrap_or_default();
+        let plan = rewrite_or_retreat(job, unit, path, options, outcome)?;
+        return trial.save(&Compiled {
+            source: source.canonicalize().unwrap_or(source),
+            arch: outcome.arch.clone(),
+            folder: std::env::current_dir()?,
+            settings: job.settings.clone(),
+            relocatable: unit.relocatable,
+            ptx,
+            placements: report::by_kernel(&plan.unwrap_or_default()),
+        });
+    }
+    let file = job.settings.plan.open(&source)?;
+    options.tuning.clone_from(&file.tuning);
+    if let Some(plan) = rewrite_or_retreat(job, unit, path, options, outcome)? {
+        (outcome.warnings).extend(file.stale_entries(&source, &Readers::of(&plan)));
+        let follows = plan.reads.iter().any(|read| read.reason.is_tuned());
+        if let (Some(summary), true) = (&mut outcome.summary, follows) {
+            *summary += &format!(", as {} says", file.path.display());
+        }
+    }
+    Ok(())
+}
+
+/// Falls back to the spills alone, and then to the original, with no plan. It fails only where the original
+/// would be wrong: a unit that kept a symbol in the bank would link with those that moved it, and read garbage.
+fn rewrite_or_retreat(
+    job: &Job,
+    unit: &Unit,
+    path: &Path,
+    mut options: Options,
+    outcome: &mut Outcome,
+) -> Result<Option<Plan>> {
+    let error = match rewrite(job, unit, path, &options, outcome) {
+        Ok(plan) => return Ok(Some(plan)),
+        Err(error) => error,
     };
     options.place = Place::Forced(Placement::Constant);
     let retried = rewrite(job, unit, path, &options, outcome);
@@ -106,7 +144,7 @@ fn rewrite_or_retreat(job: &Job, unit: &Unit, path: &Path, outcome: &mut Outcome
         "building the original"
     };
     outcome.warnings.push(format!("{built}: {error:#}"));
-    Ok(())
+    Ok(None)
 }
 
 fn rewrite(
@@ -115,7 +153,7 @@ fn rewrite(
     path: &Path,
     options: &Options,
     outcome: &mut Outcome,
-) -> Result<()> {
+) -> Result<Plan> {
     let ptx = files::read_ptx(path)?;
     // nvcc has put its own toolkit first on PATH. Not even a fault in cbank may stop the user's build.
     let optimize = || cbank_opt::optimize_with(&ptx, options, &unit.targets.assembler("ptxas"));
@@ -129,5 +167,5 @@ fn rewrite(
     let warnings = optimized.plan.notes.iter().filter(|note| note.is_warning());
     outcome.warnings.extend(warnings.map(ToString::to_string));
     outcome.table = job.wants_tables.then(|| report::table(&optimized.plan));
-    Ok(())
+    Ok(optimized.plan)
 }

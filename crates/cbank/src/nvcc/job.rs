@@ -12,7 +12,6 @@ use crate::settings::Settings;
 use crate::tools::Unit;
 
 const JOB_FILE: &str = "cbank-job.json";
-const OUTCOME_PREFIX: &str = "outcome-";
 
 /// What the hooks need to know.
 #[derive(Serialize, Deserialize)]
@@ -50,37 +49,4 @@ impl Job {
     pub fn read(folder: &Path) -> Result<Self> {
         Ok(serde_json::from_slice(&fs::read(folder.join(JOB_FILE))?)?)
     }
-}
-
-impl Outcome {
-    pub fn save(&self, folder: &Path) -> Result<()> {
-        // Renamed into place, so that a hook that is killed leaves no half of a file.
-        let file = tempfile::NamedTempFile::new_in(folder)?;
-        fs::write(&file, serde_json::to_vec(self)?)?;
-        let unique = file
-            .path()
-            .file_name()
-            .unwrap_or_default()
-            .display()
-            .to_string();
-        file.persist(folder.join(format!("{OUTCOME_PREFIX}{unique}")))?;
-        Ok(())
-    }
-}
-
-/// Every hook's outcome, by source file and architecture.
-pub fn outcomes(folder: &Path) -> Result<Vec<Outcome>> {
-    let mut outcomes = Vec::new();
-    for entry in fs::read_dir(folder)? {
-        let entry = entry?;
-        if entry
-            .file_name()
-            .to_string_lossy()
-            .starts_with(OUTCOME_PREFIX)
-        {
-            outcomes.push(serde_json::from_slice(&fs::read(entry.path())?)?);
-        }
-    }
-    outcomes.sort();
-    Ok(outcomes)
 }

@@ -7,6 +7,7 @@
 pub mod hook;
 mod job;
 mod log;
+pub mod trial;
 
 use std::ffi::{OsStr, OsString};
 use std::fs;
@@ -18,10 +19,11 @@ use anyhow::Result;
 use tempfile::TempPath;
 
 use crate::settings::Settings;
-use crate::terminal;
 use crate::tools::{self, Nvcc, Steps};
-use job::Job;
+use crate::{files, terminal};
+use job::{Job, Outcome};
 use log::Level;
+use trial::Trial;
 
 /// Run nvcc, and speed up the constant reads in what it compiles
 ///
@@ -86,6 +88,7 @@ fn skip_own_options(words: &[OsString], mut at: usize) -> usize {
 pub fn run(arguments: Arguments, compiler: Vec<OsString>) -> Result<ExitCode> {
     let level = Level::parse(arguments.log.as_deref())?;
     arguments.settings.options()?;
+    Trial::current().map(|it| it.note_launch()).transpose()?;
     let (nvcc, flags) = match compiler.split_first() {
         Some((path, flags)) if path != "nvcc" => (Nvcc::at(path), flags),
         _ => (Nvcc::find()?, compiler.get(1..).unwrap_or_default()),
@@ -166,7 +169,8 @@ fn run_hooked(
     };
     let folder = job.publish()?;
     let status = tools::run(command.env("CICC_PATH", folder.path()))?;
-    let outcomes = job::outcomes(folder.path())?;
+    let mut outcomes: Vec<Outcome> = files::deposits(folder.path())?;
+    outcomes.sort();
     if outcomes.is_empty() && status.success() {
         level.warn("nothing was optimized: this nvcc does not find cicc through CICC_PATH");
     }

@@ -14,7 +14,7 @@ use anyhow::{Context, Result, ensure};
 
 pub use capture::{capture, disassemble};
 pub use dry_run::{Steps, Unit, flag_value};
-pub use supervise::supervise;
+pub use supervise::{supervise, supervise_group};
 pub use targets::Targets;
 
 /// Finds one of the CUDA toolkit's programs on `PATH`, or else where a toolkit is usually named.

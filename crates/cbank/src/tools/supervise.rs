@@ -1,9 +1,12 @@
 //! Runs a child in the foreground, and outlives it when both are told to stop.
 
 use std::ffi::c_int;
+use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode, ExitStatus};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::time::Duration;
 use std::{io, mem, ptr, thread};
 
 use anyhow::{Context, Result};
@@ -33,28 +36,43 @@ impl Ended {
 /// Runs a program, passes on the signals that cbank gets, and waits for it, so that the caller's
 /// temporary files are dropped even after an interrupt. Between children, signals act as usual.
 pub fn supervise(command: &mut Command) -> Result<Ended> {
-    let program = command.get_program().display().to_string();
-    run(command).with_context(|| format!("cannot run {program}"))
+    run(command, false, None).with_context(|| cannot_run(command))
 }
 
-fn run(command: &mut Command) -> io::Result<Ended> {
+/// The same for a program and all that it starts, away from the terminal. Past the limit they are killed.
+pub fn supervise_group(command: &mut Command, limit: Option<Duration>) -> Result<Ended> {
+    run(command.process_group(0), true, limit).with_context(|| cannot_run(command))
+}
+
+fn cannot_run(command: &Command) -> String {
+    format!("cannot run {}", command.get_program().display())
+}
+
+fn run(command: &mut Command, is_group: bool, limit: Option<Duration>) -> io::Result<Ended> {
     let mut signals = SignalsInfo::<WithRawSiginfo>::new(&*PASSED_ON)?;
     let _busy = Busy::new();
     let mut child = command.spawn()?;
     let (id, handle) = (child.id() as libc::pid_t, signals.handle());
+    // SAFETY: `kill` touches no memory.
+    let send = |signal| unsafe { libc::kill(if is_group { -id } else { id }, signal) };
+    let (running, ended) = mpsc::channel::<()>();
     let mut interrupt = None;
     let mut note = |signal| interrupt = interrupt.or(STOPPING.contains(&signal).then_some(signal));
     let status = thread::scope(|scope| {
         scope.spawn(|| {
             for signal in signals.forever() {
                 note(signal.si_signo);
-                if !is_from_the_keyboard(&signal) {
-                    // SAFETY: `kill` touches no memory.
-                    unsafe { libc::kill(id, signal.si_signo) };
+                if is_group || !is_from_the_keyboard(&signal) {
+                    send(signal.si_signo);
                 }
             }
         });
+        if let Some(limit) = limit {
+            let is_late = move || ended.recv_timeout(limit) == Err(RecvTimeoutError::Timeout);
+            scope.spawn(move || is_late().then(|| send(libc::SIGKILL)));
+        }
         let status = child.wait();
+        drop(running);
         handle.close();
         status
     })?;

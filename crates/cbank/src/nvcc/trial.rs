@@ -1,0 +1,78 @@
+//! The folder through which `cbank tune` steers a build, and learns what was compiled in it.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use cbank_opt::{Options, Place, Placement};
+use serde::{Deserialize, Serialize};
+
+use crate::files;
+use crate::plan_file::{FILE_NAME, PlanFile};
+use crate::settings::Settings;
+
+/// It is no setting: only `cbank tune` may give it.
+pub const VARIABLE: &str = "CBANK_TRIAL_FOLDER";
+const LAUNCHED: &str = "launched";
+
+/// One module that a build compiled.
+#[derive(Serialize, Deserialize)]
+pub struct Compiled {
+    pub source: PathBuf,
+    pub arch: String,
+    /// Where the compiler ran.
+    pub folder: PathBuf,
+    pub settings: Settings,
+    pub relocatable: bool,
+    /// As nvcc made it.
+    pub ptx: String,
+    /// What became of each kernel's reads, by the kernel's C++ name.
+    pub placements: BTreeMap<String, String>,
+}
+
+pub struct Trial(pub PathBuf);
+
+impl Trial {
+    /// The trial that this process is a part of.
+    pub fn current() -> Option<Self> {
+        std::env::var_os(VARIABLE).map(|folder| Self(folder.into()))
+    }
+
+    /// With no plan, nothing is moved.
+    pub fn set_plan(&self, text: &str) -> Result<()> {
+        Ok(fs::write(self.0.join(FILE_NAME), text)?)
+    }
+
+    pub fn steer(&self, options: &mut Options) -> Result<()> {
+        ensure!(
+            !matches!(options.place, Place::Forced(_)),
+            "this build forces `{}`, which overrides any plan: drop --place or CBANK_PLACE to tune it",
+            options.place,
+        );
+        match self.0.join(FILE_NAME) {
+            path if path.exists() => options.tuning = PlanFile::read(&path)?.tuning,
+            _ => options.place = Place::Forced(Placement::Constant),
+        }
+        Ok(())
+    }
+
+    pub fn note_launch(&self) -> Result<()> {
+        Ok(fs::write(self.0.join(LAUNCHED), "")?)
+    }
+
+    /// Whether `cbank nvcc` ran at all, if only to link.
+    pub fn was_launched(&self) -> bool {
+        self.0.join(LAUNCHED).exists()
+    }
+
+    pub fn save(&self, compiled: &Compiled) -> Result<()> {
+        files::deposit(&self.0, compiled)
+    }
+
+    pub fn compiled(&self) -> Result<Vec<Compiled>> {
+        let mut all: Vec<Compiled> = files::deposits(&self.0)?;
+        all.sort_by(|a, b| (&a.source, &a.arch, &a.ptx).cmp(&(&b.source, &b.arch, &b.ptx)));
+        Ok(all)
+    }
+}

@@ -1,0 +1,97 @@
+//! Writes entries into a plan file, and leaves the rest of it as its owner had it.
+
+use anyhow::{Context, Result};
+use cbank_opt::tuning::{KernelChoice, Launch, TableChoice};
+use toml_edit::{Array, DocumentMut, InlineTable, Item, Table, Value, value};
+
+use super::FORMAT_VERSION;
+use crate::terminal::plain;
+
+const PREAMBLE: &str = "\
+# The plan that `cbank nvcc`, `optimize` and `check` follow. `cbank tune` wrote it, and you may edit it.
+# A table's place is constant, global, shared, banked, safe or fast.
+# shared and banked rely on the launches that are listed: a launch that asks for more dynamic shared
+# memory, or that is cooperative, may fail.
+";
+
+/// Starts the one comment above an entry that is tune's to replace.
+const MEASURED: &str = "# Measured: ";
+
+pub struct Entry {
+    pub kernel: String,
+    /// Relative to the plan file.
+    pub source: String,
+    pub choice: KernelChoice,
+    pub measured: Option<String>,
+}
+
+/// Takes the text of a valid plan file, or none. Each entry replaces the one of its name.
+pub fn updated(text: &str, entries: &[Entry]) -> Result<String> {
+    let blank = format!("{PREAMBLE}format_version = {FORMAT_VERSION}\n");
+    let mut file: DocumentMut = if text.is_empty() { &blank } else { text }.parse()?;
+    let kernels = file.entry("kernel").or_insert_with(toml_edit::table);
+    let mut all = std::mem::take(kernels)
+        .into_table()
+        .ok()
+        .context("`kernel` is no table")?;
+    all.set_implicit(true);
+    for entry in entries {
+        let mut table = table(entry);
+        let old = all.get(&entry.kernel).and_then(Item::as_table);
+        let comments = old
+            .and_then(|old| old.decor().prefix()?.as_str())
+            .unwrap_or("\n");
+        let own = comments
+            .split_inclusive('\n')
+            .filter(|it| !it.starts_with(MEASURED));
+        let measured = entry
+            .measured
+            .iter()
+            .map(|it| format!("{MEASURED}{}\n", plain(it)));
+        let comments: String = own.map(String::from).chain(measured).collect();
+        table.decor_mut().set_prefix(comments);
+        all.insert(&entry.kernel, Item::Table(table));
+    }
+    *kernels = Item::Table(all);
+    Ok(file.to_string())
+}
+
+fn table(Entry { source, choice, .. }: &Entry) -> Table {
+    let mut table = Table::new();
+    table["source"] = value(source);
+    table["launches"] = value(Array::from_iter(choice.launches.iter().map(launch)));
+    if let Some(bytes) = choice.most_shared {
+        table["most_shared"] = value(bytes as i64);
+    }
+    let places = choice.tables.iter().map(|(name, it)| (name, places(*it)));
+    let mut tables = Table::from_iter(places);
+    tables.set_dotted(true);
+    table["tables"] = Item::Table(tables);
+    table
+}
+
+fn launch(launch: &Launch) -> InlineTable {
+    let block = match launch.block.extents() {
+        [x, 1, 1] => format!("{x}"),
+        [x, y, 1] => format!("{x},{y}"),
+        [x, y, z] => format!("{x},{y},{z}"),
+    };
+    let mut table = InlineTable::new();
+    table.insert("block", block.into());
+    table.insert("dynamic_shared", (launch.dynamic_shared as i64).into());
+    if launch.is_cooperative {
+        table.insert("cooperative", true.into());
+    }
+    table
+}
+
+/// A kind of read that the kernel does not have needs no place of its own.
+fn places(choice: TableChoice) -> Value {
+    match (choice.per_lane, choice.uniform) {
+        (Some(per_lane), Some(uniform)) if per_lane != uniform => {
+            let both = [("per_lane", per_lane), ("uniform", uniform)];
+            InlineTable::from_iter(both.map(|(key, place)| (key, place.to_string()))).into()
+        }
+        (per_lane, uniform) => per_lane.or(uniform).unwrap_or_default().to_string().into(),
+    }
+}

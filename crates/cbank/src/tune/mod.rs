@@ -1,0 +1,188 @@
+//! `cbank tune`: builds a program under each candidate placement, times its kernels, and keeps the fastest.
+
+mod modules;
+mod search;
+mod summary;
+mod timing;
+mod trials;
+mod workbench;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Result, bail, ensure};
+
+use crate::files;
+use crate::plan_file::{self, Entry, FILE_NAME, PlanFile, PlanSetting};
+use crate::terminal::{self, count};
+use modules::Modules;
+use search::Search;
+use timing::Times;
+use trials::{Choices, Laboratory, Rejection};
+use workbench::{Commands, Interrupted, Workbench};
+
+/// Measure each placement in your program, and keep the fastest in cbank.toml
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  cbank tune --build \"make -B NVCC='cbank nvcc'\" --run './app input.bin'
+  cbank tune --build 'cmake --build build --clean-first' --run build/app --check 'grep -q PASSED'
+
+Each command is run by sh.")]
+pub struct Arguments {
+    #[command(flatten)]
+    commands: Commands,
+
+    /// The most builds to spend on candidates. The first, untouched one and the last come on top
+    #[arg(long, value_name = "N", default_value_t = 16, value_parser = clap::value_parser!(u32).range(1..))]
+    trials: u32,
+
+    #[command(flatten)]
+    plan: PlanSetting,
+}
+
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let path = arguments.plan.locate(Path::new("."));
+    let path = std::path::absolute(path.unwrap_or(FILE_NAME.into()))?;
+    // Whatever can fail does so before the wait.
+    ensure!(
+        path.parent().is_some_and(Path::is_dir),
+        "cannot write {}: there is no such folder",
+        path.display()
+    );
+    let old = path.exists().then(|| PlanFile::read(&path)).transpose()?;
+    let mut workbench = Workbench::new(&arguments.commands);
+    let outcome = tune(
+        &mut workbench,
+        &old.unwrap_or_default().text,
+        &path,
+        arguments.trials,
+    );
+    if outcome.is_err() && workbench.builds > 1 {
+        terminal::say("warning: the build in place is a trial, so build again before you use it");
+    }
+    match outcome.map_err(anyhow::Error::downcast) {
+        Ok(()) => Ok(ExitCode::SUCCESS),
+        Err(Ok(Interrupted(signal))) => {
+            terminal::say(format_args!(
+                "interrupted: {} was not changed",
+                path.display()
+            ));
+            Ok(ExitCode::from(128 + signal as u8))
+        }
+        Err(Err(error)) => Err(error),
+    }
+}
+
+fn tune(workbench: &mut Workbench, old_text: &str, path: &Path, most_trials: u32) -> Result<()> {
+    terminal::say("build 1: untouched");
+    let refuse = |Rejection(why)| anyhow::anyhow!("before cbank changed anything, {why}");
+    let modules = Modules::new(workbench.build(None)?.map_err(refuse)?);
+    let before = workbench.measure()?.map_err(refuse)?;
+    let mut searches = modules.searches(&before)?;
+    if searches.is_empty() {
+        ensure!(
+            before.keys().any(|kernel| modules.has_kernel(kernel)),
+            "none of the {} that ran was compiled by --build: does --run start the program that it builds?",
+            count(before.len(), "kernel"),
+        );
+        return Ok(terminal::print(
+            "No kernel that ran reads constants by index, so there is nothing to tune.\n",
+        )?);
+    }
+
+    let mut tuner = Tuner {
+        workbench,
+        modules: &modules,
+        old_text,
+        folder: path.parent().map(PathBuf::from).unwrap_or_default(),
+    };
+    if !trials::run(&mut searches, &mut tuner, most_trials)? {
+        terminal::say(format_args!(
+            "some candidates were not tried: --trials {most_trials} ran out"
+        ));
+    }
+    let after = tuner.confirm(&mut searches)?;
+
+    let entry = |search: &Search| Entry {
+        measured: after
+            .get(&search.kernel)
+            .map(|it| summary::gain(&search.untouched, &it.timing)),
+        ..tuner.entry(&search.kernel, search.choice(search.best()))
+    };
+    let entries: Vec<Entry> = searches.iter().map(entry).collect();
+    files::replace(path, &plan_file::updated(old_text, &entries)?)?;
+    terminal::print(&summary::table(
+        &before,
+        &after,
+        &modules,
+        &tuner.workbench.placements,
+    ))?;
+    terminal::say(format_args!(
+        "wrote {}, and left its build in place",
+        path.display()
+    ));
+    if !modules.would_find(path) {
+        terminal::say(format_args!(
+            "warning: later builds will not find it by themselves, so set CBANK_PLAN={}",
+            path.display()
+        ));
+    }
+    Ok(())
+}
+
+struct Tuner<'t, 'c> {
+    workbench: &'t mut Workbench<'c>,
+    modules: &'t Modules,
+    /// Its entries for kernels that did not run hold in every trial, as they will afterwards.
+    old_text: &'t str,
+    folder: PathBuf,
+}
+
+impl Tuner<'_, '_> {
+    fn entry(&self, kernel: &str, choice: cbank_opt::tuning::KernelChoice) -> Entry {
+        Entry {
+            kernel: kernel.to_owned(),
+            source: self.modules.source_of(kernel, &self.folder),
+            choice,
+            measured: None,
+        }
+    }
+
+    /// Builds the winners together and times them afresh. One that only had a lucky trial is taken back.
+    fn confirm(&mut self, searches: &mut [Search]) -> Result<Times> {
+        loop {
+            let winners = searches
+                .iter()
+                .map(|it| (it.kernel.clone(), it.choice(it.best())));
+            let times = match self.try_out(&winners.collect(), "the winners")? {
+                Ok(times) => times,
+                Err(Rejection(why)) => bail!("with each kernel's best choice together, {why}"),
+            };
+            let withdrawn = searches.iter_mut().filter_map(|search| {
+                let timing = times.get(&search.kernel).map(|it| &it.timing);
+                search.withdraw_unless_confirmed(timing).then_some(())
+            });
+            if withdrawn.count() == 0 {
+                return Ok(times);
+            }
+        }
+    }
+}
+
+impl Laboratory for Tuner<'_, '_> {
+    fn preview(&self, choices: &Choices) -> Result<modules::Fingerprints> {
+        self.modules.fingerprints(choices)
+    }
+
+    fn try_out(&mut self, choices: &Choices, label: &str) -> Result<Result<Times, Rejection>> {
+        terminal::say(format_args!("build {}: {label}", self.workbench.builds + 1));
+        let entry = |(kernel, choice): (&String, &_)| self.entry(kernel, Clone::clone(choice));
+        let entries: Vec<Entry> = choices.iter().map(entry).collect();
+        let plan = plan_file::updated(self.old_text, &entries)?;
+        match self.workbench.build(Some(&plan))? {
+            Ok(compiled) => self.modules.ensure_recompiled(choices, &compiled)?,
+            Err(rejection) => return Ok(Err(rejection)),
+        }
+        self.workbench.measure()
+    }
+}

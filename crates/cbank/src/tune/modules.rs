@@ -1,0 +1,167 @@
+//! The modules that the untouched build compiled, and what a choice would make of their kernels.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use cbank_binary::demangle;
+use cbank_opt::tuning::{KernelChoice, preview, table_label};
+use cbank_opt::{Placement, Plan};
+
+use super::search::{Search, Slot};
+use super::timing::Times;
+use super::trials::Choices;
+use super::workbench::RECOMPILE;
+use crate::nvcc::trial::Compiled;
+use crate::report;
+use crate::terminal::grouped;
+
+/// Two candidates with the same fingerprint make the same code.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Fingerprint {
+    /// Each indexed read's placement, and whether it is a sweep that ptxas may yet cause to move.
+    pub reads: Vec<(Placement, bool)>,
+    pub shared_bytes: u64,
+}
+
+/// By the kernel's C++ name.
+pub type Fingerprints = BTreeMap<String, Fingerprint>;
+
+impl fmt::Display for Fingerprint {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        if self.reads.iter().any(|it| it.1) && self.shared_bytes == 0 {
+            return formatter.write_str("the default");
+        }
+        formatter.write_str(&report::placements(self.reads.iter().map(|it| it.0)))?;
+        match self.shared_bytes {
+            0 => Ok(()),
+            bytes => write!(formatter, " in {} B", grouped(bytes)),
+        }
+    }
+}
+
+/// Each with the C++ names of its kernels.
+pub struct Modules(Vec<(Compiled, BTreeSet<String>)>);
+
+impl Modules {
+    pub fn new(compiled: Vec<Compiled>) -> Self {
+        let with_kernels = |compiled: Compiled| {
+            // The build has warned of a module that cannot be read, and has left it alone.
+            let functions =
+                cbank_ptx::Module::parse(&compiled.ptx).map_or(Vec::new(), |it| it.functions);
+            let kernels = functions
+                .iter()
+                .filter(|it| it.is_kernel && it.body.is_some());
+            let kernels = kernels.map(|it| demangle(it.name).into()).collect();
+            (compiled, kernels)
+        };
+        Self(compiled.into_iter().map(with_kernels).collect())
+    }
+
+    pub fn has_kernel(&self, kernel: &str) -> bool {
+        self.0.iter().any(|(_, kernels)| kernels.contains(kernel))
+    }
+
+    fn holding<'m>(&'m self, choices: &Choices) -> impl Iterator<Item = &'m Compiled> {
+        let holds = |kernels: &BTreeSet<String>| kernels.iter().any(|it| choices.contains_key(it));
+        self.0.iter().filter(move |it| holds(&it.1)).map(|it| &it.0)
+    }
+
+    fn plans(&self, choices: &Choices) -> Result<Vec<Plan>> {
+        let plan = |compiled: &Compiled| {
+            let mut options = compiled.settings.options()?;
+            (options.relocatable, options.tuning) = (compiled.relocatable, choices.clone());
+            preview(&compiled.ptx, &options).with_context(|| compiled.source.display().to_string())
+        };
+        self.holding(choices).map(plan).collect()
+    }
+
+    /// A search for each kernel that ran and has something to vary.
+    pub fn searches(&self, times: &Times) -> Result<Vec<Search>> {
+        let launched = times.iter().map(|(kernel, observed)| {
+            let mut choice = KernelChoice::default();
+            choice.launches.clone_from(&observed.launches);
+            (kernel.clone(), choice)
+        });
+        let mut cycles: BTreeMap<String, BTreeMap<Slot, f64>> = BTreeMap::new();
+        let plans = self.plans(&launched.collect())?;
+        for read in plans
+            .iter()
+            .flat_map(|it| &it.reads)
+            .filter(|it| it.indexed)
+        {
+            let slot = Slot {
+                table: table_label(read),
+                is_per_lane: read.addresses.likely > 1,
+            };
+            let slots = cycles.entry(demangle(&read.kernel).into()).or_default();
+            *slots.entry(slot).or_default() += read.cycles;
+        }
+        let search = |(kernel, slots): (String, BTreeMap<Slot, f64>)| {
+            let mut slots = Vec::from_iter(slots);
+            slots.sort_by(|a, b| b.1.total_cmp(&a.1));
+            let slots = slots.into_iter().map(|it| it.0).collect();
+            Some(Search::new(&kernel, slots, times.get(&kernel)?))
+        };
+        Ok(cycles.into_iter().filter_map(search).collect())
+    }
+
+    pub fn fingerprints(&self, choices: &Choices) -> Result<Fingerprints> {
+        let mut codes = Fingerprints::new();
+        for plan in self.plans(choices)? {
+            for reads in plan.reads.chunk_by(|a, b| a.kernel == b.kernel) {
+                let code = codes.entry(demangle(&reads[0].kernel).into()).or_default();
+                code.reads
+                    .extend(reads.iter().filter(|it| it.indexed).map(|read| {
+                        let stays =
+                            read.placement == Placement::Constant && !read.reason.is_tuned();
+                        (read.placement, stays && read.sweep.is_some())
+                    }));
+                let bytes = plan.shared_bytes.get(&reads[0].kernel);
+                code.shared_bytes = code.shared_bytes.max(bytes.copied().unwrap_or(0));
+            }
+        }
+        Ok(codes)
+    }
+
+    /// A stale object would make every candidate look like the one before.
+    pub fn ensure_recompiled(&self, choices: &Choices, again: &[Compiled]) -> Result<()> {
+        for first in self.holding(choices) {
+            ensure!(
+                again
+                    .iter()
+                    .any(|it| (&it.source, &it.arch) == (&first.source, &first.arch)),
+                "the build did not recompile {}. {RECOMPILE}",
+                first.source.display(),
+            );
+        }
+        Ok(())
+    }
+
+    /// A file that holds the kernel however it is compiled, as seen from a folder, or else nothing.
+    pub fn source_of(&self, kernel: &str, folder: &Path) -> String {
+        let always_holds = |source: &&Path| {
+            let mut builds = self.0.iter().filter(|it| it.0.source == *source);
+            builds.all(|(_, kernels)| kernels.contains(kernel))
+        };
+        let source = self
+            .0
+            .iter()
+            .map(|it| it.0.source.as_path())
+            .find(always_holds);
+        let relative = source.and_then(|it| pathdiff::diff_paths(it, folder.canonicalize().ok()?));
+        relative.unwrap_or_default().to_string_lossy().into()
+    }
+
+    /// Whether every compilation would pick this plan file by itself.
+    pub fn would_find(&self, plan: &Path) -> bool {
+        self.0.iter().all(|(compiled, _)| {
+            let found = compiled
+                .settings
+                .plan
+                .locate_from(&compiled.folder, &compiled.source);
+            found.is_some_and(|it| it.canonicalize().ok() == plan.canonicalize().ok())
+        })
+    }
+}

@@ -1,0 +1,134 @@
+//! One kernel's search: first all its tables alike, then one table at a time from the best so far.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use cbank_opt::tuning::{KernelChoice, Launch};
+use cbank_opt::{Place, Placement};
+
+use super::modules::Fingerprint;
+use super::timing::{Observed, Timing};
+
+const UNTOUCHED: Place = Place::Forced(Placement::Constant);
+
+/// The reads of one table that are placed together.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Slot {
+    pub table: String,
+    pub is_per_lane: bool,
+}
+
+/// A place for each slot.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Candidate {
+    places: Vec<Place>,
+    most_shared: Option<u64>,
+}
+
+enum Step {
+    All { per_lane: Place, uniform: Place },
+    One { slot: usize, place: Place },
+    FewerCopies,
+}
+
+pub struct Search {
+    pub kernel: String,
+    pub untouched: Timing,
+    launches: Vec<Launch>,
+    slots: Vec<Slot>,
+    steps: VecDeque<Step>,
+    /// The code that has been timed, or is about to be.
+    seen: BTreeSet<Fingerprint>,
+    /// The fastest so far with the shared memory that it takes, unless that is the untouched code.
+    winner: Option<(Candidate, Timing, u64)>,
+}
+
+impl Search {
+    /// The slots come with the costliest first.
+    pub fn new(kernel: &str, slots: Vec<Slot>, observed: &Observed) -> Self {
+        let [global, shared, banked] =
+            [Placement::Global, Placement::Shared, Placement::Banked].map(Place::Forced);
+        // A later candidate has to beat an earlier one, so those that assume least come first.
+        let alike = [
+            (Place::Safe, Place::Safe),
+            (global, global),
+            (Place::Fast, Place::Fast),
+            (shared, Place::Safe),
+            (banked, Place::Safe),
+            (shared, shared),
+            (banked, banked),
+        ];
+        let alike = alike.map(|(per_lane, uniform)| Step::All { per_lane, uniform });
+        let singly = (0..slots.len()).flat_map(|slot| {
+            [UNTOUCHED, global, shared, banked].map(|place| Step::One { slot, place })
+        });
+        Self {
+            kernel: kernel.to_owned(),
+            untouched: observed.timing.clone(),
+            launches: observed.launches.clone(),
+            steps: alike
+                .into_iter()
+                .chain([Step::FewerCopies])
+                .chain(singly)
+                .collect(),
+            slots,
+            seen: BTreeSet::new(),
+            winner: None,
+        }
+    }
+
+    pub fn best(&self) -> Candidate {
+        let untouched = || Candidate {
+            places: vec![UNTOUCHED; self.slots.len()],
+            most_shared: None,
+        };
+        self.winner
+            .as_ref()
+            .map_or_else(untouched, |it| it.0.clone())
+    }
+
+    pub fn propose(&mut self) -> Option<Candidate> {
+        let mut candidate = self.best();
+        match self.steps.pop_front()? {
+            Step::All { per_lane, uniform } => {
+                let place = |slot: &Slot| if slot.is_per_lane { per_lane } else { uniform };
+                candidate.places = self.slots.iter().map(place).collect();
+            }
+            Step::One { slot, place } => candidate.places[slot] = place,
+            Step::FewerCopies => {
+                let taken = self.winner.as_ref().map(|it| it.2).filter(|&it| it > 0);
+                candidate.most_shared = taken.map(|bytes| bytes / 2);
+            }
+        }
+        Some(candidate)
+    }
+
+    /// Whether a candidate that becomes this code is worth a build.
+    pub fn is_new(&mut self, code: Fingerprint) -> bool {
+        self.seen.insert(code)
+    }
+
+    pub fn record(&mut self, candidate: Candidate, code: &Fingerprint, timing: &Timing) {
+        if timing.beats(self.winner.as_ref().map_or(&self.untouched, |it| &it.1)) {
+            self.winner = Some((candidate, timing.clone(), code.shared_bytes));
+        }
+    }
+
+    /// Takes the best candidate's fresh timing. Returns whether the kernel goes back to untouched.
+    pub fn withdraw_unless_confirmed(&mut self, timing: Option<&Timing>) -> bool {
+        let is_confirmed = timing.is_some_and(|it| it.beats(&self.untouched));
+        self.winner.take_if(|_| !is_confirmed).is_some()
+    }
+
+    pub fn choice(&self, candidate: Candidate) -> KernelChoice {
+        let mut choice = KernelChoice {
+            launches: self.launches.clone(),
+            most_shared: candidate.most_shared,
+            ..KernelChoice::default()
+        };
+        for (slot, place) in self.slots.iter().zip(candidate.places) {
+            let table = choice.tables.entry(slot.table.clone()).or_default();
+            *table.for_lanes(slot.is_per_lane) = Some(place);
+        }
+        choice
+    }
+}

@@ -1,0 +1,122 @@
+//! Tries the next candidate of every kernel in one build, until none has another.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use cbank_binary::short_name;
+use cbank_opt::tuning::Tuning;
+
+use super::modules::{Fingerprint, Fingerprints};
+use super::search::{Candidate, Search};
+use super::timing::Times;
+use crate::terminal::{self, count};
+
+/// By the kernel's C++ name.
+pub type Choices = Tuning;
+
+/// Why a build cannot be used.
+pub struct Rejection(pub String);
+
+pub trait Laboratory {
+    /// What each kernel would become, with no build.
+    fn preview(&self, choices: &Choices) -> Result<Fingerprints>;
+    fn try_out(&mut self, choices: &Choices, label: &str) -> Result<Result<Times, Rejection>>;
+}
+
+/// The candidates of one build, by the index of their search.
+type Batch = BTreeMap<usize, (Candidate, Fingerprint)>;
+
+/// Returns whether every candidate was tried.
+pub fn run(
+    searches: &mut [Search],
+    laboratory: &mut impl Laboratory,
+    most_builds: u32,
+) -> Result<bool> {
+    let mut untouched = laboratory.preview(&choices(searches, &Batch::new()))?;
+    for search in searches.iter_mut() {
+        search.is_new(untouched.remove(&search.kernel).unwrap_or_default());
+    }
+    let mut halves: Vec<Batch> = Vec::new();
+    for _ in 0..most_builds {
+        let mut batch = match halves.pop() {
+            Some(half) => half,
+            None => next_batch(searches, laboratory)?,
+        };
+        if batch.is_empty() {
+            return Ok(true);
+        }
+        let label = label(searches, &batch);
+        match laboratory.try_out(&choices(searches, &batch), &label)? {
+            Ok(times) => {
+                for (index, (candidate, code)) in batch {
+                    if let Some(observed) = times.get(&searches[index].kernel) {
+                        searches[index].record(candidate, &code, &observed.timing);
+                    }
+                }
+            }
+            Err(Rejection(why)) if batch.len() == 1 => {
+                terminal::say(format_args!("rejected {label}: {why}"));
+            }
+            Err(Rejection(why)) => {
+                terminal::say(format_args!(
+                    "{why}, so each half of these gets a build of its own"
+                ));
+                let middle = *batch
+                    .keys()
+                    .nth(batch.len() / 2)
+                    .expect("there are several");
+                halves.extend([batch.split_off(&middle), batch]);
+            }
+        }
+    }
+    Ok(halves.is_empty() && next_batch(searches, laboratory)?.is_empty())
+}
+
+/// For each kernel, its next candidate that makes new code.
+fn next_batch(searches: &mut [Search], laboratory: &impl Laboratory) -> Result<Batch> {
+    let mut batch = Batch::new();
+    loop {
+        let waiting = searches
+            .iter_mut()
+            .enumerate()
+            .filter(|it| !batch.contains_key(&it.0));
+        let proposed: Vec<_> = waiting
+            .filter_map(|(index, it)| Some((index, it.propose()?)))
+            .collect();
+        if proposed.is_empty() {
+            return Ok(batch);
+        }
+        let choice = |(index, candidate): &(usize, Candidate)| {
+            let search = &searches[*index];
+            (search.kernel.clone(), search.choice(candidate.clone()))
+        };
+        let mut codes = laboratory.preview(&proposed.iter().map(choice).collect())?;
+        for (index, candidate) in proposed {
+            let code = codes.remove(&searches[index].kernel).unwrap_or_default();
+            if searches[index].is_new(code.clone()) {
+                batch.insert(index, (candidate, code));
+            }
+        }
+    }
+}
+
+/// The kernels that are not in the batch keep their best.
+fn choices(searches: &[Search], batch: &Batch) -> Choices {
+    let choice = |(index, search): (usize, &Search)| {
+        let candidate = batch
+            .get(&index)
+            .map_or_else(|| search.best(), |it| it.0.clone());
+        (search.kernel.clone(), search.choice(candidate))
+    };
+    searches.iter().enumerate().map(choice).collect()
+}
+
+fn label(searches: &[Search], batch: &Batch) -> String {
+    match Vec::from_iter(batch)[..] {
+        [(&index, (_, code))] => format!("{} with {code}", short_name(&searches[index].kernel)),
+        _ => format!("new candidates for {}", count(batch.len(), "kernel")),
+    }
+}
+
+#[cfg(test)]
+mod tests;

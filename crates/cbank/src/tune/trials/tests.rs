@@ -1,0 +1,133 @@
+use cbank_opt::tuning::KernelChoice;
+use cbank_opt::{Place, Placement};
+
+use super::*;
+use crate::tune::search::Slot;
+use crate::tune::timing::{Observed, Timing};
+
+/// Kernels that read each of their tables once per lane, at a cost that the test gives.
+struct Model<Cost> {
+    /// From the kernel's number, the table's and the placement. `None` makes the run fail.
+    cost: Cost,
+    builds: u32,
+}
+
+fn placements(choice: &KernelChoice) -> Vec<Placement> {
+    let placement = |table: &cbank_opt::tuning::TableChoice| match table.per_lane.unwrap() {
+        Place::Forced(placement) => placement,
+        _ => Placement::Global,
+    };
+    choice.tables.values().map(placement).collect()
+}
+
+fn observed(nanoseconds: f64) -> Observed {
+    Observed {
+        timing: Timing::new(vec![nanoseconds]),
+        count: 1,
+        launches: Vec::new(),
+    }
+}
+
+impl<Cost: Fn(usize, usize, Placement) -> Option<f64>> Laboratory for Model<Cost> {
+    fn preview(&self, choices: &Choices) -> Result<Fingerprints> {
+        let code = |choice| Fingerprint {
+            reads: placements(choice)
+                .into_iter()
+                .map(|it| (it, false))
+                .collect(),
+            shared_bytes: 0,
+        };
+        Ok(choices
+            .iter()
+            .map(|(name, choice)| (name.clone(), code(choice)))
+            .collect())
+    }
+
+    fn try_out(&mut self, choices: &Choices, _: &str) -> Result<Result<Times, Rejection>> {
+        self.builds += 1;
+        let time = |(name, choice): (&String, _)| {
+            let reads = placements(choice).into_iter().enumerate();
+            let costs = reads.map(|(table, it)| (self.cost)(name.parse().unwrap(), table, it));
+            Some((name.clone(), observed(costs.sum::<Option<f64>>()?)))
+        };
+        let times: Option<Times> = choices.iter().map(time).collect();
+        Ok(times.ok_or(Rejection("the run failed".to_owned())))
+    }
+}
+
+/// Returns each kernel's placements, the builds that it took, and whether it tried everything.
+fn tune(
+    (kernels, tables): (usize, usize),
+    most_builds: u32,
+    cost: impl Fn(usize, usize, Placement) -> Option<f64>,
+) -> (Vec<Vec<Placement>>, u32, bool) {
+    let slot = |table: usize| Slot {
+        table: table.to_string(),
+        is_per_lane: true,
+    };
+    let search = |kernel: usize| {
+        let costs = (0..tables).map(|table| cost(kernel, table, Placement::Constant).unwrap());
+        Search::new(
+            &kernel.to_string(),
+            (0..tables).map(slot).collect(),
+            &observed(costs.sum()),
+        )
+    };
+    let mut searches: Vec<Search> = (0..kernels).map(search).collect();
+    let mut model = Model { cost, builds: 0 };
+    let is_finished = run(&mut searches, &mut model, most_builds).unwrap();
+    let best = searches.iter().map(|it| placements(&it.choice(it.best())));
+    (best.collect(), model.builds, is_finished)
+}
+
+fn favourite(kernel: usize, table: usize) -> Placement {
+    Placement::ALL[(kernel + 3 * table) % 4]
+}
+
+fn cost(kernel: usize, table: usize, placement: Placement) -> Option<f64> {
+    Some(if placement == favourite(kernel, table) {
+        1.0
+    } else {
+        2.0
+    })
+}
+
+#[test]
+fn each_table_gets_its_best_in_builds_that_do_not_grow_with_the_kernels() {
+    let (best, builds, is_finished) = tune((200, 2), 16, cost);
+    for (kernel, best) in best.iter().enumerate() {
+        assert_eq!(best, &[favourite(kernel, 0), favourite(kernel, 1)]);
+    }
+    assert!(is_finished);
+    assert_eq!(builds, tune((4, 2), 16, cost).1);
+    assert_eq!(tune((200, 1), 16, cost).1, 3);
+}
+
+#[test]
+fn the_untouched_code_wins_a_difference_within_the_noise() {
+    let slightly_faster = |_, _, it| {
+        Some(if it == Placement::Constant {
+            100.0
+        } else {
+            99.5
+        })
+    };
+    assert_eq!(tune((1, 1), 16, slightly_faster).0, [[Placement::Constant]]);
+}
+
+#[test]
+fn a_failing_candidate_costs_only_its_own_kernel() {
+    let (best, ..) = tune((4, 1), 16, |kernel, _, placement| match placement {
+        Placement::Banked => (kernel != 2).then_some(1.0),
+        Placement::Shared => Some(2.0),
+        _ => Some(3.0),
+    });
+    use Placement::{Banked, Shared};
+    assert_eq!(best, [[Banked], [Banked], [Shared], [Banked]]);
+}
+
+#[test]
+fn it_says_when_the_builds_ran_out() {
+    assert!(matches!(tune((1, 1), 2, cost), (_, 2, false)));
+    assert!(matches!(tune((1, 1), 3, cost), (_, 3, true)));
+}
