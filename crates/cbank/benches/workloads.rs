@@ -1,9 +1,9 @@
 //! Builds each workload with nvcc and with cbank, runs the builds side by side on the GPU, compares
 //! their checksums and prints the speed-ups.
 //!
-//! `cargo bench -p cbank --bench workloads` runs `safe` and `fast`. Name other placements after `--`
-//! to add them.
+//! `cargo bench -p cbank --bench workloads` runs them all. Name some after `--` to run only those.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
@@ -13,25 +13,44 @@ use rayon::prelude::*;
 /// Each build is run this many times, in turn with the others, and its median is kept.
 const ROUNDS: usize = 3;
 
-/// A source file, its flags, and the speed-ups over nvcc that `safe` and `fast` have to reach.
-/// With no targets, the cubin has to be identical.
-type Workload = (&'static str, &'static [&'static str], Option<[f64; 2]>);
+#[derive(Clone, Copy)]
+enum Target {
+    /// The speed-ups over nvcc that `safe` and `fast` have to reach.
+    Gains(f64, f64),
+    /// The share of its twin's speed that the tuned build has to reach.
+    Twin(f64),
+    IdenticalCubin,
+}
+use Target::{Gains, IdenticalCubin, Twin};
+
+/// The share of the best forced placement's speed that every tuned build has to reach.
+const OF_THE_BEST_FORCED: f64 = 0.98;
+
+/// A source file, its flags, and its targets.
+type Workload = (&'static str, &'static [&'static str], &'static [Target]);
 
 const WORKLOADS: &[Workload] = &[
-    ("chase", &[], Some([19.0, 50.0])),
-    ("rounds", &[], Some([18.0, 18.0])),
-    ("codebook", &[], Some([11.0, 15.0])),
-    ("grid", &[], Some([80.0, 190.0])),
-    ("remap", &[], Some([31.0, 31.0])),
-    ("argument", &[], Some([6.0, 6.0])),
-    ("polynomial", &[], Some([4.5, 4.5])),
-    ("sweep", &[], Some([2.2, 2.2])),
-    ("sweep", &["-DSOURCES=512"], Some([0.98, 0.98])),
-    ("filter", &[], None),
+    ("chase", &[], &[Gains(19.0, 50.0), Twin(1.0 / 1.03)]),
+    ("rounds", &[], &[Gains(18.0, 18.0), Twin(1.0 / 1.03)]),
+    ("aes", &[], &[Twin(1.0 / 1.1)]),
+    ("crc", &[], &[Twin(1.0 / 1.1)]),
+    ("codebook", &[], &[Gains(11.0, 15.0)]),
+    ("grid", &[], &[Gains(80.0, 190.0)]),
+    ("remap", &[], &[Gains(31.0, 31.0)]),
+    ("argument", &[], &[Gains(6.0, 6.0)]),
+    ("polynomial", &[], &[Gains(4.5, 4.5)]),
+    ("sweep", &[], &[Gains(2.2, 2.2)]),
+    ("sweep", &["-DSOURCES=512"], &[Gains(0.98, 0.98)]),
+    ("filter", &[], &[IdenticalCubin]),
 ];
 
 const NVCC: &str = "nvcc";
+const TUNED: &str = "tuned";
 const BY_HAND: &str = "by hand";
+const FORCED: [&str; 3] = ["global", "shared", "banked"];
+const BUILDS: [&str; 8] = [
+    NVCC, "safe", "fast", TUNED, FORCED[0], FORCED[1], FORCED[2], BY_HAND,
+];
 
 struct Timing {
     milliseconds: f64,
@@ -39,64 +58,95 @@ struct Timing {
 }
 
 fn main() -> ExitCode {
-    let extra: Vec<String> = std::env::args()
-        .skip(1)
-        .filter(|it| !it.starts_with('-'))
-        .collect();
-    let mut builds = vec![NVCC, "safe", "fast"];
-    builds.extend(extra.iter().map(String::as_str));
-    builds.push(BY_HAND);
+    let names = Vec::from_iter(std::env::args().skip(1).filter(|it| !it.starts_with('-')));
+    let is_wanted =
+        |workload: &&Workload| names.is_empty() || names.iter().any(|it| it == workload.0);
+    let workloads = Vec::from_iter(WORKLOADS.iter().filter(is_wanted));
 
     let folder = tempfile::tempdir().expect("a temporary folder");
-    let build_all = |(row, workload): (usize, &Workload)| {
+    let build_all = |(row, workload): (usize, &&Workload)| {
         let build_one = |name: &&str| {
             build(
                 workload,
                 name,
                 &[],
-                folder.path().join(format!("{row}-{name}")),
+                &folder.path().join(format!("{row}-{name}")),
             )
         };
-        builds.par_iter().map(build_one).collect()
+        BUILDS.par_iter().map(build_one).collect()
     };
     let programs: Vec<Vec<Option<PathBuf>>> =
-        WORKLOADS.par_iter().enumerate().map(build_all).collect();
+        workloads.par_iter().enumerate().map(build_all).collect();
 
-    let columns: String = builds[1..]
+    let columns: String = BUILDS[1..]
         .iter()
         .map(|name| format!("{name:>10}"))
         .collect();
     println!("{:22}{:>10}{columns}  targets", "workload", "nvcc, ms");
     let mut all_met = true;
-    for (workload, programs) in WORKLOADS.iter().zip(&programs) {
+    for (workload, programs) in workloads.iter().zip(&programs) {
         all_met &= report(workload, &time_in_turn(programs), folder.path());
     }
     ExitCode::from(u8::from(!all_met))
 }
 
-/// Returns the output, unless this is the twin of a workload that has none.
+/// Builds in a folder of its own. Returns the output, unless this is the twin of a workload that has none.
 fn build(
     (name, flags, _): &Workload,
     build: &str,
     extra: &[&str],
-    output: PathBuf,
+    folder: &Path,
 ) -> Option<PathBuf> {
     let subfolder = if build == BY_HAND { "by-hand/" } else { "" };
     let source = repository_path(&format!("benchmarks/workloads/{subfolder}{name}.cu"));
     if build == BY_HAND && !source.exists() {
         return None;
     }
-    let mut command = Command::new(tool("nvcc"));
-    if build != NVCC && build != BY_HAND {
-        command = Command::new(env!("CARGO_BIN_EXE_cbank"));
-        command.env("CBANK_PLACE", build).arg(tool("nvcc"));
-    }
-    command
-        .args(["-O2", "-arch=native", &library_flag()])
-        .args(*flags)
-        .args(extra);
-    run(command.arg(source).arg("-o").arg(&output));
-    Some(output)
+    let (cbank, nvcc, libraries) = (env!("CARGO_BIN_EXE_cbank"), tool("nvcc"), library_flag());
+    let [nvcc, source] = [&nvcc, &source].map(|path| path.to_str().expect("the path is UTF-8"));
+    let compile = [
+        &[
+            nvcc,
+            "-O2",
+            "-arch=native",
+            &libraries,
+            source,
+            "-o",
+            "output",
+        ],
+        *flags,
+        extra,
+    ]
+    .concat();
+    let words = match build {
+        NVCC | BY_HAND => compile,
+        TUNED => {
+            let line =
+                shlex::try_join([cbank].into_iter().chain(compile)).expect("there is no NUL");
+            // The workloads are tuned side by side, and take turns on the GPU.
+            let run = "flock ../gpu ./output";
+            return Some(run_in(
+                folder,
+                &[
+                    cbank,
+                    "tune",
+                    "--plan=cbank.toml",
+                    "--build",
+                    &line,
+                    "--run",
+                    run,
+                ],
+            ));
+        }
+        place => [&[cbank, "--place", place], &compile[..]].concat(),
+    };
+    Some(run_in(folder, &words))
+}
+
+fn run_in(folder: &Path, words: &[&str]) -> PathBuf {
+    fs::create_dir_all(folder).expect("the temporary folder is writable");
+    run(Command::new(words[0]).args(&words[1..]).current_dir(folder));
+    folder.join("output")
 }
 
 fn time_in_turn(programs: &[Option<PathBuf>]) -> Vec<Option<Timing>> {
@@ -133,50 +183,42 @@ fn time(program: &Path) -> Timing {
 fn report(workload: &Workload, timings: &[Option<Timing>], folder: &Path) -> bool {
     let (name, flags, targets) = workload;
     let nvcc = timings[0].as_ref().expect("nvcc builds every workload");
-    let speed_up = |timing: &Option<Timing>| {
-        timing
-            .as_ref()
-            .map(|it| nvcc.milliseconds / it.milliseconds)
+    let speed_up = |build: &str| {
+        let timing = timings[BUILDS.iter().position(|it| *it == build)?].as_ref()?;
+        Some(nvcc.milliseconds / timing.milliseconds)
     };
-    let cell = |timing| speed_up(timing).map_or(String::new(), |factor| format!("{factor:.2}x"));
-    let cells: String = timings[1..]
+    let cell = |build| speed_up(build).map_or(String::new(), |factor| format!("{factor:.2}x"));
+    let cells: String = BUILDS[1..]
         .iter()
-        .map(|timing| format!("{:>10}", cell(timing)))
+        .map(|build| format!("{:>10}", cell(build)))
         .collect();
 
-    let (goal, is_met) = match targets {
-        Some([safe, fast]) => {
-            let reaches = |build: usize, target: &f64| speed_up(&timings[build]) >= Some(*target);
-            (
-                format!("{safe}x, {fast}x"),
-                reaches(1, safe) && reaches(2, fast),
-            )
-        }
-        None => {
-            let cubin = |name| {
-                let path = build(workload, name, &["-cubin"], folder.join("compared.cubin"));
-                std::fs::read(path.expect("it is no twin")).expect("nvcc wrote it")
-            };
-            let original = cubin(NVCC);
-            (
-                "identical cubin".to_owned(),
-                original == cubin("safe") && original == cubin("fast"),
-            )
-        }
+    let tuned_reaches = |share: f64, other| speed_up(TUNED) >= speed_up(other).map(|it| share * it);
+    let cubin = |build| {
+        let path = self::build(workload, build, &["-cubin"], &folder.join("compared"));
+        fs::read(path.expect("it is no twin")).expect("nvcc wrote it")
     };
-    let agrees = timings
+    let miss = |target: &Target| match *target {
+        Gains(safe, fast) => (speed_up("safe") < Some(safe) || speed_up("fast") < Some(fast))
+            .then(|| format!("MISSED {safe}x and {fast}x")),
+        Twin(share) => (!tuned_reaches(share, BY_HAND)).then(|| "MISSED its twin".to_owned()),
+        IdenticalCubin => (["safe", "fast"].map(cubin) != [NVCC; 2].map(cubin))
+            .then(|| "THE CUBIN CHANGED".to_owned()),
+    };
+    let mut misses: Vec<String> = targets.iter().filter_map(miss).collect();
+    let better = FORCED
         .iter()
-        .flatten()
-        .all(|timing| timing.checksum == nvcc.checksum);
-    let verdict = match (agrees, is_met) {
-        (false, _) => "CHECKSUMS DIFFER",
-        (true, false) => "MISSED",
-        (true, true) => "met",
+        .filter(|it| !tuned_reaches(OF_THE_BEST_FORCED, it));
+    misses.extend(better.map(|forced| format!("tuned MISSED {forced}")));
+    if (timings.iter().flatten()).any(|timing| timing.checksum != nvcc.checksum) {
+        misses.push("CHECKSUMS DIFFER".to_owned());
+    }
+    let verdict = if misses.is_empty() {
+        "met".to_owned()
+    } else {
+        misses.join(", ")
     };
     let label = format!("{name} {}", flags.join(" "));
-    println!(
-        "{label:22}{:10.3}{cells}  {goal}: {verdict}",
-        nvcc.milliseconds
-    );
-    agrees && is_met
+    println!("{label:22}{:10.3}{cells}  {verdict}", nvcc.milliseconds);
+    misses.is_empty()
 }

@@ -171,12 +171,18 @@ impl<'s> Group<'s, '_> {
                 false => format!("{moved} of the loads"),
             };
             let cycles = whole(self.total(|read| read.cycles_after));
-            finding.fixes.push(format!("or build with `cbank nvcc`, which serves {which} from global memory, for about {cycles} cycles"));
+            let is_staged = self.reads.iter().any(|it| it.plan.placement.is_staged());
+            let memory = if is_staged { "shared" } else { "global" };
+            finding.fixes.push(format!("or build with `cbank nvcc`, which serves {which} from {memory} memory, for about {cycles} cycles"));
         } else if self.subject.module.lookup(REWRITE_MARKER).is_some() {
             finding
                 .notes
                 .push("cbank has rewritten this module, and left this read in the bank".to_owned());
         } else {
+            // That was measured or meant, which counts for more than an estimate.
+            if self.reads.iter().all(|it| it.plan.reason.is_tuned()) {
+                finding.severity = Severity::Note;
+            }
             finding.notes.push(format!(
                 "`cbank nvcc` leaves it in the bank: {}",
                 self.costliest().reason

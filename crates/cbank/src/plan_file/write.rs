@@ -95,3 +95,59 @@ fn places(choice: TableChoice) -> Value {
         (per_lane, uniform) => per_lane.or(uniform).unwrap_or_default().to_string().into(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use cbank_opt::{Block, Place, Placement};
+
+    use super::*;
+    use crate::plan_file::read::parse;
+
+    fn entry(kernel: &str, measured: &str) -> Entry {
+        let places = TableChoice {
+            per_lane: Some(Place::Forced(Placement::Banked)),
+            uniform: Some(Place::Safe),
+        };
+        let launch = Launch {
+            block: Block::new(16, 4, 2).unwrap(),
+            dynamic_shared: 512,
+            is_cooperative: true,
+        };
+        Entry {
+            kernel: kernel.to_owned(),
+            source: "src/caf\u{e9} 1.cu".to_owned(),
+            choice: KernelChoice {
+                launches: vec![launch],
+                most_shared: Some(4096),
+                tables: [(kernel.to_owned(), places)].into(),
+            },
+            measured: Some(measured.to_owned()),
+        }
+    }
+
+    #[test]
+    fn any_name_reads_back_as_it_was_written() {
+        for name in ["f<'\"', 1>(int*, a::b)", "a.b]\n[kernel.c", "\u{1b}[31m\\"] {
+            let entries = [entry(name, "")];
+            let text = updated("", &entries).unwrap();
+            let file = parse(Path::new("cbank.toml"), text.clone()).unwrap();
+            assert_eq!(
+                Vec::from_iter(&file.tuning),
+                [(&entries[0].kernel, &entries[0].choice)]
+            );
+            assert!(!text.contains('\u{1b}'));
+        }
+    }
+
+    #[test]
+    fn tuning_again_keeps_the_owners_comments_and_other_entries() {
+        let own = "format_version = 1 # so far\n\n# Slow on purpose.\n[kernel.b]\ntables.t = 'constant'\n";
+        let first = updated(own, &[entry("a", "2x")]).unwrap();
+        let edited = first.replace("# Measured", "# Checked on Monday.\n# Measured");
+        let second = updated(&edited, &[entry("a", "3x")]).unwrap();
+        assert!(second.starts_with(own));
+        assert_eq!(second, edited.replace("2x", "3x"));
+    }
+}

@@ -1,0 +1,155 @@
+//! `cbank.toml`, as people edit it and as `nvcc`, `optimize` and `check` follow it.
+
+use std::fs;
+
+use cbank_testkit::repository_path;
+use workshop::{Workshop, assert_has};
+
+#[allow(dead_code)]
+mod workshop;
+
+/// A plan in the first format, which every later cbank has to read.
+const PLAN: &str = include_str!("../../../examples/substitute.toml");
+
+fn project(plan: impl AsRef<[u8]>) -> Workshop {
+    let workshop = Workshop::new();
+    for name in ["substitute.cu", "substitute.ptx"] {
+        workshop.write(
+            name,
+            fs::read(repository_path(&format!("examples/{name}"))).unwrap(),
+        );
+    }
+    workshop.write("cbank.toml", plan);
+    workshop
+}
+
+/// The exit status, and standard error followed by standard output.
+fn cbank(workshop: &Workshop, folder: &str, arguments: &str) -> (i32, String) {
+    let mut command = workshop.command(env!("CARGO_BIN_EXE_cbank"), arguments);
+    let output = command
+        .current_dir(workshop.0.path().join(folder))
+        .output()
+        .unwrap();
+    let text = String::from_utf8([output.stderr, output.stdout].concat()).unwrap();
+    (output.status.code().unwrap(), text)
+}
+
+fn optimize(plan: impl AsRef<[u8]>) -> (i32, String) {
+    cbank(&project(plan), ".", "optimize substitute.ptx --no-ptxas")
+}
+
+#[test]
+fn it_is_found_above_the_current_folder_or_the_source_and_a_flag_overrides_it() {
+    let (workshop, elsewhere) = (project(PLAN), Workshop::new());
+    workshop.write("build/.keep", "");
+    let (_, built) = cbank(&workshop, "build", "nvcc -arch=sm_90 -c ../substitute.cu");
+    assert_has(&built, &["(4 banked)", "cbank.toml says"]);
+    assert!(!built.contains("warning"), "{built}");
+
+    let source = workshop.0.path().join("substitute.ptx");
+    for (flags, placement) in [
+        ("", "4 banked"),
+        (" --place=fast", "4 banked"),
+        (" --place=shared", "4 shared"),
+        (" --plan=none", "4 global"),
+    ] {
+        let (_, plan) = cbank(
+            &elsewhere,
+            ".",
+            &format!("optimize {}{flags}", source.display()),
+        );
+        assert_has(&plan, &["substitution", placement]);
+    }
+    let (code, text) = cbank(&workshop, ".", "nvcc --plan missing.toml -c substitute.cu");
+    assert!(code != 0 && text.contains("missing.toml"), "{text}");
+}
+
+#[test]
+fn it_reads_the_same_as_people_save_it() {
+    let clean = optimize(PLAN);
+    assert_has(&clean.1, &["4 banked", "the plan file says so"]);
+    for saved in [
+        format!("\u{feff}{}", PLAN.replace('\n', "\r\n")),
+        format!("# caf\u{e9}\n\n{}", PLAN.trim_end()),
+        PLAN.replace("\"banked\"", "' Banked'")
+            .replace("\"256\"", "256"),
+        PLAN.replace("\"banked\"", "{ per_lane = \"banked\" }"),
+    ] {
+        assert_eq!(optimize(&saved), clean, "{saved}");
+    }
+}
+
+#[test]
+fn a_mistake_is_an_error_with_its_line() {
+    for (right, wrong, cause) in [
+        ("source", "sauce", "unknown field `sauce`"),
+        ("dynamic_shared", "dynamic", "unknown field `dynamic`"),
+        ("\"banked\"", "\"bank\"", "`bank`: expected safe, fast"),
+        (
+            "\"banked\"",
+            "{ lanes = \"banked\" }",
+            "unknown field `lanes`",
+        ),
+        ("\"banked\"", "3", "a place such as"),
+        ("\"banked\"", "banked", ""),
+        ("\"256\"", "\"2048\"", "from 1 to 1024 threads"),
+        (
+            "version = 1",
+            "version = 2",
+            "reads format_version 1, not 2",
+        ),
+    ] {
+        let line = 1 + PLAN
+            .lines()
+            .position(|it| !it.starts_with('#') && it.contains(right))
+            .unwrap();
+        let (code, text) = optimize(PLAN.replace(right, wrong));
+        assert_eq!(code, 2, "{text}");
+        assert_has(&text, &[&format!("cbank.toml:{line}: "), cause]);
+    }
+    assert_has(&optimize("").1, &["format_version"]);
+    assert_has(&optimize(b"\xff\xfef\0").1, &["cbank.toml", "UTF-8"]);
+}
+
+#[test]
+fn an_entry_that_no_longer_matches_is_a_warning_where_its_source_is_read() {
+    for (old, new, warning) in [
+        ("kernel.substitute", "kernel.gone", "no kernel `gone`"),
+        (
+            "tables.substitution",
+            "tables.gone",
+            "reads no table `gone`",
+        ),
+    ] {
+        let workshop = project(PLAN.replace(old, new));
+        for verb in [
+            "optimize substitute.ptx",
+            "check substitute.ptx",
+            "nvcc -c substitute.cu",
+        ] {
+            assert_has(
+                &cbank(&workshop, ".", verb).1,
+                &["warning", "cbank.toml:", warning],
+            );
+        }
+        workshop.write("other/substitute.cu", "__global__ void k() {}");
+        assert_eq!(
+            cbank(&workshop, "other", "nvcc -c substitute.cu"),
+            (0, String::new())
+        );
+    }
+}
+
+#[test]
+fn check_says_what_the_plan_does_and_accepts_a_read_that_it_keeps() {
+    let (code, text) = cbank(&project(PLAN), ".", "check substitute.ptx");
+    assert_eq!(code, 1);
+    assert_has(
+        &text,
+        &["warning[divergent-read]", "serves it from shared memory"],
+    );
+    let kept = project(PLAN.replace("\"banked\"", "\"constant\""));
+    let (code, text) = cbank(&kept, ".", "check substitute.ptx");
+    assert_eq!(code, 0);
+    assert_has(&text, &["note[divergent-read]", "the plan file says so"]);
+}

@@ -1,0 +1,175 @@
+//! `cbank tune`, as a user runs it. The search itself is tested beside its code, with no GPU.
+
+use std::fs;
+use std::process::{Command, Output, Stdio};
+use std::time::Duration;
+
+use cbank_testkit::{library_flag, stdout_of};
+use workshop::{Workshop, assert_has};
+
+#[allow(dead_code)]
+mod workshop;
+
+const CBANK: &str = env!("CARGO_BIN_EXE_cbank");
+const OLD_PLAN: &str =
+    "format_version = 1\n\n# Mine.\n[kernel.other]\nsource = \"\"\ntables.t = \"global\"\n";
+
+fn compile() -> String {
+    format!(
+        "{CBANK} nvcc -O2 -arch=native {} case.cu -o app",
+        library_flag()
+    )
+}
+
+fn tune(workshop: &Workshop, build: &str, run: &str) -> Command {
+    let mut command = workshop.command(CBANK, "tune");
+    command.args(["--build", build, "--run", run]);
+    command
+}
+
+fn plan(workshop: &Workshop) -> String {
+    fs::read_to_string(workshop.0.path().join("cbank.toml")).unwrap()
+}
+
+/// Returns standard error, then standard output.
+#[track_caller]
+fn ending(command: &mut Command, code: i32) -> String {
+    let Output {
+        status,
+        stdout,
+        stderr,
+    } = command.output().unwrap();
+    let text = String::from_utf8([stderr, stdout].concat()).unwrap();
+    assert_eq!(status.code(), Some(code), "{text}");
+    text
+}
+
+#[test]
+fn a_build_that_cannot_be_tuned_is_told_how_to_mend_it() {
+    let workshop = Workshop::with_case("early-exit");
+    let forced = format!("{CBANK} nvcc --place banked -c case.cu");
+    for (build, says) in [
+        (
+            "nvcc -c case.cu",
+            &["did not run `cbank nvcc`", "NVCC='cbank nvcc'", "make -B"][..],
+        ),
+        (
+            &format!("{CBANK} nvcc --version"),
+            &["compiled no PTX", "make -B"],
+        ),
+        (&forced, &["forces `banked`", "the build failed"]),
+        (
+            "echo no rule >&2; exit 3",
+            &["| no rule", "the build failed (exit status: 3)"],
+        ),
+    ] {
+        assert_has(&ending(&mut tune(&workshop, build, "true"), 2), says);
+    }
+    assert!(!workshop.0.path().join("cbank.toml").exists());
+}
+
+#[test]
+fn a_broken_plan_is_reported_before_any_build() {
+    let workshop = Workshop::new();
+    workshop.write("cbank.toml", "format_version = 1\nkernels = 3\n");
+    let text = ending(&mut tune(&workshop, "touch built", "true"), 2);
+    assert_has(&text, &["cbank.toml:2", "`kernels`"]);
+    assert!(!workshop.0.path().join("built").exists());
+}
+
+#[test]
+fn an_interrupt_stops_the_whole_build_and_leaves_the_old_plan() {
+    let workshop = Workshop::new();
+    workshop.write("cbank.toml", OLD_PLAN);
+    workshop.write("temporary/.keep", "");
+    let folder = workshop.0.path();
+    let mut command = tune(
+        &workshop,
+        "sh -c 'touch started; sleep 600'; touch finished",
+        "true",
+    );
+    command.env("TMPDIR", folder.join("temporary"));
+    let child = command.stderr(Stdio::piped()).spawn().unwrap();
+    while !folder.join("started").exists() {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    cbank_testkit::run(
+        workshop
+            .command("sh", "-c")
+            .arg(format!("kill {}", child.id())),
+    );
+    let output = child.wait_with_output().unwrap();
+    assert_eq!(output.status.code(), Some(128 + libc::SIGTERM));
+    assert_has(
+        &String::from_utf8_lossy(&output.stderr),
+        &["was not changed"],
+    );
+    assert_eq!(plan(&workshop), OLD_PLAN);
+    assert!(!folder.join("finished").exists());
+    assert_eq!(fs::read_dir(folder.join("temporary")).unwrap().count(), 1);
+}
+
+/// Tunes a case that prints `ok`, and checks the build that is left. Returns the output.
+fn tune_case(workshop: &Workshop, check: &str) -> String {
+    let mut command = tune(workshop, &compile(), "./app");
+    let text = ending(command.args(["--runs", "1", "--check", check]), 0);
+    assert_eq!(
+        stdout_of(&mut Command::new(workshop.0.path().join("app"))),
+        "ok\n"
+    );
+    text
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn it_stages_beside_the_dynamic_shared_memory_that_it_saw_and_later_builds_follow() {
+    let workshop = Workshop::with_case("dynamic-shared");
+    workshop.write("cbank.toml", OLD_PLAN);
+    let text = tune_case(&workshop, "grep -qx ok");
+    assert_has(&text, &["4 banked, 1 constant in 16,384 B", "scramble"]);
+    assert!(!text.contains("rejected"), "{text}");
+    let launch = r#"launches = [{ block = "256", dynamic_shared = 24576 }]"#;
+    assert_has(
+        &plan(&workshop),
+        &[
+            OLD_PLAN,
+            "# Measured: ",
+            "scramble(unsigned int*, int)",
+            launch,
+        ],
+    );
+    let rebuilt = ending(workshop.command("sh", "-c").arg(compile() + " && ./app"), 0);
+    assert_has(&rebuilt, &["moved", "cbank.toml says", "ok"]);
+    assert!(!rebuilt.contains("warning"), "{rebuilt}");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn it_never_tries_a_copy_that_would_break_a_launch() {
+    for case in ["dynamic-shared-undeclared", "cooperative-full-occupancy"] {
+        let text = tune_case(&Workshop::with_case(case), "grep -qx ok");
+        assert_has(&text, &[" global", "wrote"]);
+        assert!(
+            !text.contains("rejected") && !text.contains(" B\n"),
+            "{text}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_check_that_fails_every_rewrite_leaves_the_untouched_code() {
+    let workshop = Workshop::with_case("dynamic-shared-undeclared");
+    let text = tune_case(&workshop, "! grep -q __cbank_rewritten app");
+    assert_has(&text, &["rejected throttled", "the check failed"]);
+    assert_has(&plan(&workshop), &[r#"tables.table = "constant""#]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_build_that_compiles_only_once_is_noticed() {
+    let workshop = Workshop::with_case("early-exit");
+    let build = format!("test -e app || {}", compile());
+    let text = ending(&mut tune(&workshop, &build, "./app"), 2);
+    assert_has(&text, &["did not recompile", "case.cu", "make -B"]);
+}
