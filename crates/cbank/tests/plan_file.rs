@@ -46,6 +46,12 @@ fn it_is_found_above_the_current_folder_or_the_source_and_a_flag_overrides_it() 
     assert_has(&built, &["(4 banked)", "cbank.toml says"]);
     assert!(!built.contains("warning"), "{built}");
 
+    let left_to_the_model = project(PLAN.replace("constant", "safe").replace("banked", "safe"));
+    assert_has(
+        &cbank(&left_to_the_model, ".", "nvcc -c substitute.cu").1,
+        &["cbank.toml says"],
+    );
+
     let source = workshop.0.path().join("substitute.ptx");
     for (flags, placement) in [
         ("", "4 banked"),

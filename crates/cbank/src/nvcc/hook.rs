@@ -111,9 +111,11 @@ fn rewrite_as_planned(job: &Job, unit: &Unit, path: &Path, outcome: &mut Outcome
     let file = job.settings.plan.open(&source)?;
     options.tuning.clone_from(&file.tuning);
     if let Some(plan) = rewrite_or_retreat(job, unit, path, options, outcome)? {
-        (outcome.warnings).extend(file.stale_entries(&source, &Readers::of(&plan)));
-        let follows = plan.reads.iter().any(|read| read.reason.is_tuned());
-        if let (Some(summary), true) = (&mut outcome.summary, follows) {
+        let readers = Readers::of(&plan);
+        outcome
+            .warnings
+            .extend(file.stale_entries(&source, &readers));
+        if let (Some(summary), true) = (&mut outcome.summary, file.names_any(&readers)) {
             *summary += &format!(", as {} says", file.path.display());
         }
     }

@@ -89,14 +89,24 @@ impl PlanFile {
         read::parse(path, text)
     }
 
-    /// A warning for each entry that should match something in this input, and does not.
-    pub fn stale_entries(&self, input: &Path, readers: &Readers) -> Vec<String> {
+    /// The tables that each entry's kernel reads, for the entries that name one of these kernels.
+    fn matches<'m>(&'m self, readers: &'m Readers) -> BTreeMap<&'m String, BTreeSet<&'m String>> {
         let mut matched: BTreeMap<&String, BTreeSet<&String>> = BTreeMap::new();
         for (kernel, tables) in readers.0.iter().filter(|_| !self.tuning.is_empty()) {
             let names = kernel_names(kernel);
             let entries = names.iter().filter_map(|it| self.tuning.get_key_value(it));
             entries.for_each(|(name, _)| matched.entry(name).or_default().extend(tables));
         }
+        matched
+    }
+
+    pub fn names_any(&self, readers: &Readers) -> bool {
+        !self.matches(readers).is_empty()
+    }
+
+    /// A warning for each entry that should match something in this input, and does not.
+    pub fn stale_entries(&self, input: &Path, readers: &Readers) -> Vec<String> {
+        let matched = self.matches(readers);
         let mut warnings = Vec::new();
         for (name, choice) in &self.tuning {
             let (line, source) = &self.origins[name];
