@@ -2,13 +2,13 @@
 //!
 //! Everything here panics on failure, so that a missing tool fails a test instead of skipping it.
 
+pub mod arena;
+
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::sync::OnceLock;
-
-const PINNED_WHEELS: &str = include_str!("../toolkit.txt");
 
 /// A path given from the root of the repository, such as `tests/cases/full-bank.cu`.
 pub fn repository_path(relative: &str) -> PathBuf {
@@ -21,7 +21,10 @@ pub fn repository_path(relative: &str) -> PathBuf {
 pub fn toolkit() -> &'static Path {
     static ROOT: OnceLock<PathBuf> = OnceLock::new();
     ROOT.get_or_init(|| {
-        std::env::var_os("CBANK_TEST_TOOLKIT").map_or_else(install_pinned_wheels, PathBuf::from)
+        std::env::var_os("CBANK_TEST_TOOLKIT").map_or_else(
+            || install_pinned_wheels("toolkit").join("nvidia/cu13"),
+            PathBuf::from,
+        )
     })
 }
 
@@ -68,22 +71,25 @@ pub fn compile_to_ptx(source: &Path, flags: &[&str]) -> String {
     stdout_of(nvcc.args(["-ptx", "-o", "-"]).args(flags).arg(source))
 }
 
-fn install_pinned_wheels() -> PathBuf {
+/// Installs the wheels that `NAME.txt` lists into `target/NAME`, unless they are there.
+fn install_pinned_wheels(name: &str) -> PathBuf {
+    let list = repository_path(&format!("crates/cbank-testkit/{name}.txt"));
+    let wheels = fs::read_to_string(&list).expect("the list is in the repository");
     let target = repository_path("target");
     fs::create_dir_all(&target).expect("the target folder is writable");
     // Test programs may run side by side, and only one of them should install.
     let lock = File::create(target.join("toolkit.lock")).expect("the target folder is writable");
     lock.lock().expect("the target folder supports locks");
 
-    let folder = target.join("toolkit");
+    let folder = target.join(name);
     let receipt = folder.join("installed.txt");
-    if fs::read_to_string(&receipt).ok().as_deref() != Some(PINNED_WHEELS) {
+    if fs::read_to_string(&receipt).ok().as_deref() != Some(&wheels) {
         run(Command::new("python3")
             .args(["-m", "pip", "install", "--quiet", "--upgrade", "--target"])
             .arg(&folder)
             .arg("--requirement")
-            .arg(repository_path("crates/cbank-testkit/toolkit.txt")));
-        fs::write(&receipt, PINNED_WHEELS).expect("the target folder is writable");
+            .arg(list));
+        fs::write(&receipt, wheels).expect("the target folder is writable");
     }
-    folder.join("nvidia/cu13")
+    folder
 }

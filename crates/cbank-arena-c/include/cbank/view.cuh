@@ -1,0 +1,1 @@
+../../../cbank-arena/include/cbank/view.cuh
