@@ -5,6 +5,7 @@ mod check;
 mod cost;
 mod explain;
 mod files;
+mod format;
 mod inputs;
 mod inspect;
 mod nvcc;
@@ -21,6 +22,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+/// The exit status when there are warnings or errors.
+const FINDINGS: u8 = 1;
 /// The exit status when cbank could not do what was asked.
 const FAILURE: u8 = 2;
 

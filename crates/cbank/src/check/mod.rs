@@ -3,7 +3,7 @@
 mod load;
 mod sources;
 
-use std::io::{self, IsTerminal};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -12,13 +12,11 @@ use cbank_lint::{Baseline, Report, Rule};
 use cbank_opt::Options;
 
 use crate::explain::rule_parser;
+use crate::format::{Format, wants_colour};
 use crate::inputs::Inputs;
 use crate::program::Program;
-use crate::{FAILURE, files, settings, terminal};
+use crate::{FAILURE, FINDINGS, files, settings, terminal};
 use load::File;
-
-/// The exit status when there are warnings or errors.
-const FINDINGS: u8 = 1;
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -64,13 +62,6 @@ pub struct Arguments {
     inputs: Inputs,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Text,
-    Json,
-    Sarif,
-}
-
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let mut options = Options::default();
     options.block = settings::block(arguments.block.as_deref())?;
@@ -100,11 +91,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         report.subtract(baseline);
     }
 
-    terminal::print(&match arguments.format {
-        Format::Text => report.to_text(wants_colour(), sources::read),
-        Format::Json => report.to_json(),
-        Format::Sarif => report.to_sarif(),
-    })?;
+    let colour = wants_colour(io::stdout());
+    terminal::print(&arguments.format.render(&report, colour, sources::read))?;
     let is_whole =
         outcome.failures.is_empty() && (report.is_complete() || arguments.allow_unchecked);
     Ok(ExitCode::from(match (is_whole, report.has_warnings()) {
@@ -140,8 +128,4 @@ fn read_baseline(path: &Path) -> Result<Baseline> {
             path.display()
         )
     })
-}
-
-fn wants_colour() -> bool {
-    io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty())
 }
