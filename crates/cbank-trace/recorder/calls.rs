@@ -103,6 +103,10 @@ fn ordering(name: &str) -> Option<fn(&Call)> {
         // In the legacy stream, even these order the blocking streams around them.
         "cuMemAllocAsync" => |it| it.enqueue(it.word(2), Work::Other, Wait::No),
         "cuMemFreeAsync" => |it| it.enqueue(it.word(1), Work::Other, Wait::No),
+        "cuStreamWaitValue32"
+        | "cuStreamWaitValue32_v2"
+        | "cuStreamWaitValue64"
+        | "cuStreamWaitValue64_v2" => |_| unseen(Blind::MemoryWait),
         "cuGreenCtxCreate" => |_| unseen(Blind::GreenContext),
         _ => return None,
     })

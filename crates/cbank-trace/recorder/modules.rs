@@ -24,8 +24,14 @@ struct Known {
     libraries: BTreeMap<u64, u64>,
     /// By `CUkernel` or `CUfunction`.
     functions: BTreeMap<u64, Function>,
-    /// The size and module of each variable that could be a constant, by its address.
-    variables: BTreeMap<u64, (u64, u64)>,
+    /// Those that could be constants, by address.
+    variables: BTreeMap<u64, Variable>,
+}
+
+struct Variable {
+    size: u64,
+    module: u64,
+    context: u64,
 }
 
 struct Function {
@@ -102,6 +108,13 @@ pub fn unload(module: u64) {
     log::lock(&KNOWN).forget(module);
 }
 
+/// Its variables' addresses may come back as any kind of memory.
+pub fn forget_context(context: u64) {
+    log::lock(&KNOWN)
+        .variables
+        .retain(|_, it| it.context != context);
+}
+
 /// The fatbin, cubin or PTX that the driver has just loaded from an address. It lasts until the
 /// call returns, or until it is unloaded if the caller promised to preserve it.
 fn image_at(address: u64) -> &'static [u8] {
@@ -163,7 +176,14 @@ fn add_variable(call: &Call) {
         let mut known = log::lock(&KNOWN);
         let module = known.owner(call.word(2));
         known.write_image(module);
-        known.variables.insert(address, (size, module));
+        known.variables.insert(
+            address,
+            Variable {
+                size,
+                module,
+                context,
+            },
+        );
         let name = call.arguments.text(3);
         log::write(&Event::Variable {
             context,
@@ -178,7 +198,7 @@ fn add_variable(call: &Call) {
 pub fn is_small_variable(address: u64, size: u64) -> bool {
     let known = log::lock(&KNOWN);
     let variable = known.variables.range(..=address).next_back();
-    variable.is_some_and(|(start, (length, _))| (address - start).saturating_add(size) <= *length)
+    variable.is_some_and(|(start, it)| (address - start).saturating_add(size) <= it.size)
 }
 
 pub fn is_known(function: u64) -> bool {
@@ -234,7 +254,7 @@ impl Known {
         self.libraries.retain(|_, library| *library != module);
         self.functions
             .retain(|_, function| function.module != module);
-        self.variables.retain(|_, (_, owner)| *owner != module);
+        self.variables.retain(|_, it| it.module != module);
         if unwritten.is_none() {
             log::write(&Event::ModuleEnd { module });
         }

@@ -12,7 +12,7 @@ use crate::calls::{self, Handler};
 use crate::event::{Event, LEGACY_STREAM, PER_THREAD_STREAM, Wait, Work};
 use crate::library::Library;
 use crate::raw::{self, Words};
-use crate::{check, driver, log};
+use crate::{check, driver, log, modules};
 
 const DRIVER_DOMAIN: u32 = 1;
 const RUNTIME_DOMAIN: u32 = 2;
@@ -74,6 +74,7 @@ extern "C" fn on_callback(_: u64, domain: u32, id: u32, data: u64) {
     if domain == RESOURCE_DOMAIN {
         let context = data.word(0);
         log::lock(&CONTEXTS).remove(&context);
+        modules::forget_context(context);
         return log::write(&Event::ContextEnd { context });
     }
     let is_entry = data.int(0) == 0;

@@ -118,6 +118,8 @@ on_the_wire! {
         1 = GreenContext,
         /// One launch on several devices, or a batch of 3D copies.
         2 = Batch,
+        /// A stream that waits for a value in memory, which later work may write.
+        3 = MemoryWait,
     }
 }
 
@@ -159,7 +161,9 @@ impl Contents {
         let (words, rest) = bytes.as_chunks();
         let words = words.iter().copied().map(u64::from_le_bytes);
         Self {
-            digest: words.chain(rest.iter().map(|&it| it.into())).fold(1, mix),
+            digest: words
+                .chain(rest.iter().map(|&it| it.into()))
+                .fold(0x243f_6a88_85a3_08d3, mix),
             start: bytes[..bytes.len().min(64)].to_vec(),
         }
     }

@@ -1,16 +1,47 @@
 //! Records what a running CUDA program does with constant memory, and works out in what order.
+//!
+//! A [`Recording`] injects a thin recorder into a command and its child processes. What that writes
+//! is a trace: a stream of [`Event`]s, which a [`Reader`] reads on any machine. A [`Timeline`] turns
+//! one process's events into [`Access`]es, each of which knows what CUDA orders before it. The
+//! rules that judge them are in `cbank-lint`.
+//!
+//! ```no_run
+//! use cbank_trace::{Mode, Recording};
+//!
+//! let mut command = std::process::Command::new("./app");
+//! let recording = Recording::attach(&mut command, Mode::Timing)?;
+//! command.status()?;
+//! for run in recording.timings()?.runs {
+//!     println!("{}: {} ns", run.name, run.nanoseconds);
+//! }
+//! # Ok::<(), cbank_trace::Error>(())
+//! ```
+//!
+//! No trace makes a reader panic. Names come from the trace as they are, so escape them before they
+//! reach a terminal.
 
+mod access;
+mod clock;
 mod cupti;
 mod error;
 mod event;
 mod file;
+mod graph;
 mod handover;
+mod order;
 mod recording;
+mod symbols;
+mod timeline;
 mod wire;
 
+pub use access::{Access, Action, Origin, Upload};
+pub use clock::Stamp;
 pub use error::Error;
 pub use event::{
     Blind, Contents, Event, KernelRun, LEGACY_STREAM, Node, PER_THREAD_STREAM, Wait, Work,
 };
 pub use file::{Reader, write};
+pub use order::Stream;
 pub use recording::{Mode, Recording, Timings};
+pub use symbols::Symbol;
+pub use timeline::{Coverage, Timeline};
