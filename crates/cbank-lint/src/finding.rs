@@ -27,7 +27,7 @@ pub struct Finding {
     pub severity: Severity,
     /// What is wrong, in one line.
     pub message: String,
-    /// The file that was checked, with the archive member if there is one.
+    /// The file that was checked, with the archive member if there is one, or the program that ran.
     pub input: String,
     /// The kernel's demangled name, if it concerns one.
     pub kernel: Option<String>,
@@ -37,7 +37,8 @@ pub struct Finding {
     pub addresses: Option<u32>,
     /// The estimated SM cycles that it costs each warp.
     pub cycles: Option<f64>,
-    /// How many loads it stands for, or 1. A baseline notices when this grows.
+    /// How many loads it stands for, how often it happened in a run, or 1.
+    /// A baseline notices when this grows.
     pub count: usize,
     /// The first is where it is, and the others explain it.
     pub(crate) labels: Vec<Label>,

@@ -2,7 +2,8 @@
 //!
 //! The rules about reads only put the optimizer's plan into words, so the two cannot disagree.
 //! [`check_ptx`] runs the rules that look at one module, and [`check_program`] those that look at
-//! all of a program's banks. A [`Report`] merges their findings, orders them and renders them.
+//! all of a program's banks. [`check_trace`] runs those that look at a recorded run. A [`Report`]
+//! merges their findings, orders them and renders them.
 //!
 //! ```
 //! let ptx = "
@@ -39,6 +40,7 @@ mod rule;
 mod rules;
 mod screen;
 mod subject;
+mod watch;
 pub mod wording;
 
 pub use baseline::Baseline;
@@ -49,3 +51,4 @@ pub use report::Report;
 pub use rule::Rule;
 pub use rules::{Bank, check_program, check_ptx};
 pub use screen::{is_debug_build, needs_plan};
+pub use watch::{Run, SymbolUse, Verdict, check_trace};

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use rustc_hash::FxHashMap;
 
-use crate::{Baseline, Finding, Gap, Rule, Severity, render};
+use crate::{Baseline, Finding, Gap, Rule, Run, Severity, render};
 
 /// The findings of one run, each once and the costliest first.
 #[derive(Debug, Default)]
@@ -17,6 +17,7 @@ pub struct Report {
     /// How many of its entries matched nothing: they were fixed, renamed or mistyped.
     pub(crate) unmatched: usize,
     allowed: Vec<Rule>,
+    pub(crate) run: Option<Run>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -50,11 +51,14 @@ impl Report {
     /// Records that a part of an input was not checked.
     pub fn add_unchecked(&mut self, input: &str, gap: &Gap) {
         let (reason, fix) = gap.explain();
-        let unchecked = Unchecked {
+        self.add_once(Unchecked {
             input: input.to_owned(),
             reason,
             fix: Some(fix),
-        };
+        });
+    }
+
+    pub(crate) fn add_once(&mut self, unchecked: Unchecked) {
         if !self.unchecked.contains(&unchecked) {
             self.unchecked.push(unchecked);
         }
@@ -103,6 +107,11 @@ impl Report {
     /// Errors, then warnings, then notes, each by falling cost.
     pub fn findings(&self) -> &[Finding] {
         &self.findings
+    }
+
+    /// What was watched, if this is the report of a trace.
+    pub fn run(&self) -> Option<&Run> {
+        self.run.as_ref()
     }
 
     /// Whether any finding is more than a note.

@@ -14,6 +14,12 @@ pub enum Rule {
     StackCopy,
     /// An all-zero constant has a separate copy in several modules.
     DuplicateSymbol,
+    /// An upload is not ordered against a launch that reads the symbol.
+    RacingUpload,
+    /// Another's upload came between an upload and its launch.
+    ClobberedUpload,
+    /// A launch reads an all-zero symbol that nothing wrote.
+    UnwrittenSymbol,
 }
 
 impl Rule {
@@ -24,6 +30,9 @@ impl Rule {
         Self::BankOverflow,
         Self::StackCopy,
         Self::DuplicateSymbol,
+        Self::RacingUpload,
+        Self::ClobberedUpload,
+        Self::UnwrittenSymbol,
     ];
 
     /// The rule that has this [`name`](Self::name).
@@ -39,6 +48,9 @@ impl Rule {
             Self::BankOverflow => "bank-overflow",
             Self::StackCopy => "stack-copy",
             Self::DuplicateSymbol => "duplicate-symbol",
+            Self::RacingUpload => "racing-upload",
+            Self::ClobberedUpload => "clobbered-upload",
+            Self::UnwrittenSymbol => "unwritten-symbol",
         }
     }
 
@@ -55,6 +67,9 @@ impl Rule {
             Self::BankOverflow => include_str!("../rules/bank-overflow.md"),
             Self::StackCopy => include_str!("../rules/stack-copy.md"),
             Self::DuplicateSymbol => include_str!("../rules/duplicate-symbol.md"),
+            Self::RacingUpload => include_str!("../rules/racing-upload.md"),
+            Self::ClobberedUpload => include_str!("../rules/clobbered-upload.md"),
+            Self::UnwrittenSymbol => include_str!("../rules/unwritten-symbol.md"),
         }
     }
 }

@@ -16,6 +16,7 @@ mod settings;
 mod table;
 mod terminal;
 mod tools;
+mod watch;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -44,6 +45,7 @@ enum Verb {
     Optimize(optimize::Arguments),
     Inspect(inspect::Arguments),
     Check(check::Arguments),
+    Watch(watch::Arguments),
     Explain(explain::Arguments),
     Cost(cost::Arguments),
     Bench(bench::Arguments),
@@ -67,6 +69,7 @@ fn run(arguments: &[OsString]) -> anyhow::Result<ExitCode> {
         Verb::Optimize(arguments) => optimize::run(arguments),
         Verb::Inspect(arguments) => inspect::run(&arguments),
         Verb::Check(arguments) => check::run(&arguments),
+        Verb::Watch(arguments) => watch::run(&arguments),
         Verb::Cost(arguments) => cost::run(&arguments),
         Verb::Bench(arguments) => bench::run(&arguments),
         Verb::Explain(arguments) => explain::run(&arguments),

@@ -7,11 +7,15 @@ use crate::{Finding, Report};
 pub(crate) fn render(report: &Report) -> String {
     let unchecked = (report.unchecked.iter())
         .map(|it| json!({"input": it.input, "reason": it.reason, "help": it.fix}));
-    super::pretty(&json!({
+    let mut json = json!({
         "findings": Value::from_iter(report.findings().iter().map(finding)),
         "unchecked": Value::from_iter(unchecked),
         "baselined": report.baselined,
-    }))
+    });
+    if let Some(run) = report.run() {
+        json["run"] = json!(run);
+    }
+    super::pretty(&json)
 }
 
 fn finding(finding: &Finding) -> Value {

@@ -26,7 +26,7 @@ pub(crate) fn render(report: &Report) -> String {
         let lines = [format!("not checked: {}", it.reason)].into_iter().chain(it.fix.map(|fix| format!("help: {fix}")));
         json!({"level": "error", "message": message(lines), "locations": [location(&it.input, None)]})
     });
-    super::pretty(&json!({
+    let mut log = json!({
         "$schema": SCHEMA,
         "version": "2.1.0",
         "runs": [{
@@ -41,7 +41,11 @@ pub(crate) fn render(report: &Report) -> String {
             }],
             "results": Value::from_iter(report.findings().iter().map(result)),
         }],
-    }))
+    });
+    if let Some(run) = report.run() {
+        log["runs"][0]["properties"] = json!(run);
+    }
+    super::pretty(&log)
 }
 
 fn result(finding: &Finding) -> Value {

@@ -1,0 +1,94 @@
+//! The rules that judge a running program, one file for each, and what they share.
+
+mod clobbered_upload;
+mod process;
+mod racing_upload;
+mod summary;
+mod tally;
+mod unwritten_symbol;
+
+use cbank_trace::{Error, Event};
+
+use crate::Report;
+use crate::report::Unchecked;
+use process::Process;
+pub use summary::{Run, SymbolUse, Verdict};
+use tally::Tally;
+
+/// Runs the rules that read a trace, with one event in memory at a time. `name` is what to call it.
+///
+/// A trace that is cut short or damaged is judged up to there, and [`Run::is_whole`] says so. It is
+/// an error if the recorder attached to no process.
+pub fn check_trace(
+    name: &str,
+    events: impl IntoIterator<Item = Result<Event, Error>>,
+) -> Result<Report, Error> {
+    let mut judge = Judge::default();
+    let mut process: Option<Process> = None;
+    let mut no_process = Error::NeverAttached;
+    for event in events {
+        match (event, &mut process) {
+            (Ok(Event::Process { program, .. }), _) => {
+                let ended = process.replace(Process::new(program));
+                ended.into_iter().for_each(|it| it.finish(&mut judge));
+            }
+            (Ok(Event::Refused { cause }), current) => {
+                let program = current.take().map_or(name.into(), |it| it.program);
+                no_process = Error::Refused(cause);
+                judge.add_hole(
+                    &program,
+                    no_process.to_string(),
+                    "run it with no profiler, and with the driver's own version of CUPTI",
+                );
+            }
+            (Ok(Event::Lost), current) => judge.add_hole(
+                current.as_ref().map_or(name, |it| &it.program),
+                "the recorder could not write all of a process's events".into(),
+                "set TMPDIR to a folder with more room",
+            ),
+            (Ok(event), Some(current)) => current.advance(event, &mut judge.tally),
+            (Ok(_), None) => {}
+            (Err(error @ (Error::Cut(_) | Error::Damaged(_))), Some(_)) => {
+                let reason = format!("{error}, and was judged up to there");
+                judge.add_hole(name, reason, "copy or record it again");
+            }
+            (Err(error), _) => return Err(error),
+        }
+    }
+    process.into_iter().for_each(|it| it.finish(&mut judge));
+    match judge.run.processes {
+        0 => Err(no_process),
+        _ => Ok(judge.into_report()),
+    }
+}
+
+/// What the processes so far have added up to.
+#[derive(Default)]
+struct Judge {
+    tally: Tally,
+    run: Run,
+    report: Report,
+}
+
+impl Judge {
+    /// Records something that could not be seen.
+    fn add_gap(&mut self, program: &str, reason: String, fix: &'static str) {
+        self.report.add_once(Unchecked {
+            input: program.to_owned(),
+            reason,
+            fix: Some(fix),
+        });
+    }
+
+    /// Records that events are missing.
+    fn add_hole(&mut self, program: &str, reason: String, fix: &'static str) {
+        self.run.is_whole = false;
+        self.add_gap(program, reason, fix);
+    }
+
+    fn into_report(mut self) -> Report {
+        self.report.add(self.tally.into_findings());
+        self.report.run = Some(self.run.merged());
+        self.report
+    }
+}

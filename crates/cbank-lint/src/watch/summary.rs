@@ -1,0 +1,159 @@
+//! What a run did with each symbol, and whether that was safe.
+
+use std::collections::BTreeMap;
+
+use cbank_trace::{Access, Action, Stream, Symbol};
+use rustc_hash::FxHashSet;
+use serde::Serialize;
+
+use crate::{Rule, Severity};
+
+/// What was watched.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Run {
+    /// The processes that the recorder attached to.
+    pub processes: u64,
+    /// Their launches, whatever those read.
+    pub launches: u64,
+    /// False if events are missing: the trace is cut short, or a process refused the recorder.
+    pub is_whole: bool,
+    /// Each copy of a constant that was uploaded to or read, the least safe first.
+    pub symbols: Vec<SymbolUse>,
+}
+
+/// One copy of a constant, over all the runs of one program.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct SymbolUse {
+    /// The program's file name.
+    pub program: String,
+    /// The symbol's demangled name.
+    pub name: String,
+    /// Its module, counted from 1 in the order of first use.
+    pub module: u32,
+    /// Its device's number.
+    pub device: u32,
+    /// Its size.
+    pub bytes: u64,
+    /// The copies and memsets to it.
+    pub uploads: u64,
+    /// The launches that read it.
+    pub launches: u64,
+    /// The threads that enqueued either.
+    pub threads: u64,
+    /// The streams that they did so in.
+    pub streams: u64,
+    /// Whether that was safe.
+    pub verdict: Verdict,
+    /// The name of the rule behind a doubtful or unsafe verdict.
+    pub rule: Option<&'static str>,
+}
+
+/// Whether a symbol was used safely in this run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Verdict {
+    /// No rule found anything.
+    Safe,
+    /// No rule found anything, and there may have been other accesses.
+    SafeAsFarAsSeen,
+    /// It has a note.
+    Doubtful,
+    /// It has a warning.
+    Unsafe,
+}
+
+impl Default for Run {
+    fn default() -> Self {
+        Self {
+            processes: 0,
+            launches: 0,
+            is_whole: true,
+            symbols: Vec::new(),
+        }
+    }
+}
+
+impl Run {
+    /// Adds up the rows that differ only in their process or context.
+    pub(super) fn merged(mut self) -> Self {
+        let mut rows = BTreeMap::new();
+        for mut new in self.symbols {
+            if !self.is_whole {
+                new.verdict = new.verdict.max(Verdict::SafeAsFarAsSeen);
+            }
+            let key = (
+                new.program.clone(),
+                new.name.clone(),
+                new.module,
+                new.device,
+            );
+            let add = |old: &mut SymbolUse| {
+                old.uploads += new.uploads;
+                old.launches += new.launches;
+                old.threads += new.threads;
+                old.streams += new.streams;
+                (old.verdict, old.rule) = (old.verdict, old.rule).max((new.verdict, new.rule));
+            };
+            rows.entry(key).and_modify(add).or_insert(new);
+        }
+        self.symbols = rows.into_values().collect();
+        self.symbols.sort_by_key(|it| std::cmp::Reverse(it.verdict));
+        self
+    }
+}
+
+/// The counts for one symbol of one process.
+#[derive(Default, Clone)]
+pub(super) struct Usage {
+    uploads: u64,
+    launches: u64,
+    threads: FxHashSet<u32>,
+    streams: FxHashSet<Stream>,
+    worst: Option<(Severity, Rule)>,
+}
+
+impl Usage {
+    pub fn count(&mut self, access: &Access) {
+        match access.action {
+            Action::Upload(_) => self.uploads += 1,
+            _ => self.launches += 1,
+        }
+        self.threads.insert(access.origin.thread);
+        self.streams.insert(access.origin.stream);
+    }
+
+    pub fn blame(&mut self, rule: Rule, severity: Severity) {
+        if self.worst.is_none_or(|(worst, _)| worst < severity) {
+            self.worst = Some((severity, rule));
+        }
+    }
+
+    pub fn summary(
+        &self,
+        program: &str,
+        symbol: &Symbol,
+        is_fully_seen: bool,
+    ) -> Option<SymbolUse> {
+        (self.uploads + self.launches > 0).then(|| SymbolUse {
+            program: program.to_owned(),
+            name: symbol.name.to_string(),
+            module: symbol.module,
+            device: symbol.device,
+            bytes: symbol.size,
+            uploads: self.uploads,
+            launches: self.launches,
+            threads: self.threads.len() as u64,
+            streams: self.streams.len() as u64,
+            verdict: match self.worst {
+                Some((Severity::Note, _)) => Verdict::Doubtful,
+                Some(_) => Verdict::Unsafe,
+                None if is_fully_seen => Verdict::Safe,
+                None => Verdict::SafeAsFarAsSeen,
+            },
+            rule: self.worst.map(|(_, rule)| rule.name()),
+        })
+    }
+}

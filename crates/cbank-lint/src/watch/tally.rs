@@ -1,0 +1,119 @@
+//! Counts repeats, and holds the words that the rules share.
+
+use std::rc::Rc;
+
+use cbank_trace::{Access, Origin, Symbol, Upload};
+
+use crate::wording::count;
+use crate::{Finding, Rule, Severity};
+
+/// The most that kernel parameters may total on every GPU and toolkit.
+const PARAMETER_BYTES: u64 = 4096;
+
+/// One occurrence. It is put into words only if it is the first of its kind.
+pub(super) struct Hit<'a> {
+    pub rule: Rule,
+    pub symbol: &'a Symbol,
+    pub kernel: &'a Rc<str>,
+    /// Why it may be harmless, which makes it a note.
+    pub doubt: Option<&'static str>,
+    pub times: usize,
+    pub tell: &'a dyn Fn() -> Story,
+}
+
+pub(super) struct Story {
+    pub message: String,
+    /// What happened, in the order of the calls.
+    pub steps: Vec<String>,
+    pub fixes: Vec<String>,
+}
+
+/// One finding for each program, rule, symbol and kernel: the first of the worst grade.
+#[derive(Default)]
+pub(super) struct Tally {
+    findings: Vec<Finding>,
+    places: rustc_hash::FxHashMap<(Rule, [Rc<str>; 3]), usize>,
+}
+
+impl Tally {
+    pub fn add(&mut self, program: &Rc<str>, hit: &Hit) -> Severity {
+        let severity = hit.doubt.map_or(Severity::Warning, |_| Severity::Note);
+        let key = (
+            hit.rule,
+            [program, &hit.symbol.name, hit.kernel].map(Rc::clone),
+        );
+        let place = *self.places.entry(key).or_insert(self.findings.len());
+        match self.findings.get_mut(place) {
+            Some(kept) if kept.severity == severity => kept.count += hit.times,
+            Some(kept) if kept.severity < severity => *kept = finding(program, hit, severity),
+            Some(_) => {}
+            None => self.findings.push(finding(program, hit, severity)),
+        }
+        severity
+    }
+
+    pub fn into_findings(mut self) -> Vec<Finding> {
+        for finding in self.findings.iter_mut().filter(|it| it.count > 1) {
+            let times = count(finding.count, "time");
+            finding
+                .notes
+                .push(format!("this happened {times}, and the first is shown"));
+        }
+        self.findings
+    }
+}
+
+fn finding(program: &str, hit: &Hit, severity: Severity) -> Finding {
+    let story = (hit.tell)();
+    let steps = (story.steps.iter().zip(1..)).map(|(step, number)| format!("{number}. {step}"));
+    let doubt = hit.doubt.map(String::from);
+    Finding {
+        kernel: Some(hit.kernel.to_string()),
+        table: Some(hit.symbol.name.to_string()),
+        count: hit.times,
+        notes: steps.chain(doubt).collect(),
+        fixes: story.fixes,
+        ..Finding::new(hit.rule, severity, program, story.message)
+    }
+}
+
+fn place(origin: Origin) -> String {
+    let graph = if origin.is_in_graph {
+        "a graph in "
+    } else {
+        ""
+    };
+    format!("in {graph}{}", origin.stream)
+}
+
+pub(super) fn uploads(origin: Origin, upload: &Upload, symbol: &Symbol) -> String {
+    let bytes = count((upload.bytes.end - upload.bytes.start) as usize, "byte");
+    let offset = match upload.bytes.start {
+        0 => String::new(),
+        start => format!(" at offset {start}"),
+    };
+    let (thread, name) = (origin.thread, &symbol.name);
+    format!(
+        "thread {thread} uploads {bytes} to `{name}`{offset} {}",
+        place(origin)
+    )
+}
+
+pub(super) fn launches(origin: Origin, kernel: &str) -> String {
+    format!(
+        "thread {} launches `{kernel}` {}",
+        origin.thread,
+        place(origin)
+    )
+}
+
+/// The fix for values that differ between callers.
+pub(super) fn stop_sharing(access: &Access) -> String {
+    match access.symbol.size {
+        size @ ..=PARAMETER_BYTES => format!(
+            "pass the {} as a kernel parameter, so that each launch has its own",
+            count(size as usize, "byte")
+        ),
+        _ => "give each caller its own table, in global memory or with `cbank-arena`".into(),
+    }
+}
