@@ -7,7 +7,11 @@
 mod calls;
 mod copies;
 mod driver;
-#[allow(dead_code, reason = "cbank adds some events itself")]
+#[allow(
+    dead_code,
+    clippy::enum_variant_names,
+    reason = "it is cbank-trace's public API"
+)]
 #[path = "../src/event.rs"]
 mod event;
 mod graphs;

@@ -13,7 +13,7 @@ pub(crate) fn find() -> Result<PathBuf, Error> {
         Some(named) if Path::new(&named).is_file() => named.into(),
         Some(named) => library_in(named.as_ref()).ok_or(Error::NotCupti(named.into()))?,
         None => (toolkit_folders().chain(loader_folders()))
-            .chain(std::iter::once_with(wheel_folders).flatten())
+            .chain(std::iter::once_with(|| wheel_folders(&mut Command::new("python3"))).flatten())
             .find_map(|folder| library_in(&folder))
             .ok_or(Error::NoCupti)?,
     };
@@ -48,8 +48,7 @@ fn loader_folders() -> Vec<PathBuf> {
     (env::split_paths(&listed).chain([system.into(), "/usr/lib64".into()])).collect()
 }
 
-fn wheel_folders() -> Vec<PathBuf> {
-    let mut python = Command::new("python3");
+fn wheel_folders(python: &mut Command) -> Vec<PathBuf> {
     python.args(["-c", "import sys; print(*sys.path, sep='\\n')"]);
     let listing = python.stdin(Stdio::null()).output();
     let listing = listing.map(|it| it.stdout).unwrap_or_default();
@@ -59,4 +58,21 @@ fn wheel_folders() -> Vec<PathBuf> {
         .flat_map(|site| fs::read_dir(Path::new(site).join("nvidia")))
         .flat_map(|packages| packages.flatten().map(|it| it.path().join("lib")))
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_newest_library_of_a_wheel_is_found() {
+        let site = tempfile::tempdir().unwrap();
+        let folder = site.path().join("nvidia/cuda_cupti/lib");
+        fs::create_dir_all(&folder).unwrap();
+        for name in ["libcupti.so.9", "libcupti.so.12", "libcupti.so.2024.3.2"] {
+            fs::write(folder.join(name), "").unwrap();
+        }
+        let folders = wheel_folders(Command::new("python3").env("PYTHONPATH", site.path()));
+        assert_eq!(library_in(&folders[0]), Some(folder.join("libcupti.so.12")));
+    }
 }

@@ -149,7 +149,9 @@ impl Order {
             Stream::Legacy => shared.legacy = turn.clock,
             Stream::PerThread(thread) => drop(shared.per_thread.insert(thread, turn.clock)),
             Stream::Created(_) => {
-                drop((self.streams.entry(turn.handle)).and_modify(|it| it.clock = turn.clock))
+                if let Some(created) = self.streams.get_mut(&turn.handle) {
+                    created.clock = turn.clock;
+                }
             }
         }
     }
@@ -172,11 +174,15 @@ impl Order {
 
     /// An event that was never recorded holds nothing back.
     pub fn await_event(&self, event: u64, clock: &mut Clock) {
-        self.events.get(&event).inspect(|it| clock.join(it));
+        if let Some(recorded) = self.events.get(&event) {
+            clock.join(recorded);
+        }
     }
 
     pub fn finish_event(&mut self, event: u64) {
-        self.events.get(&event).inspect(|it| self.done.join(it));
+        if let Some(recorded) = self.events.get(&event) {
+            self.done.join(recorded);
+        }
     }
 
     pub fn destroy_event(&mut self, event: u64) {
@@ -184,9 +190,9 @@ impl Order {
     }
 
     pub fn finish_context(&mut self, context: u64) {
-        self.contexts
-            .get(&context)
-            .inspect(|it| self.done.join(&it.all));
+        if let Some(shared) = self.contexts.get(&context) {
+            self.done.join(&shared.all);
+        }
     }
 
     pub fn record_context(&mut self, context: u64, event: u64) {
@@ -196,9 +202,9 @@ impl Order {
 
     pub fn await_in_context(&mut self, context: u64, event: u64) {
         let shared = self.contexts.entry(context).or_default();
-        self.events
-            .get(&event)
-            .inspect(|it| shared.awaited.join(it));
+        if let Some(recorded) = self.events.get(&event) {
+            shared.awaited.join(recorded);
+        }
     }
 
     pub fn destroy_context(&mut self, context: u64) {

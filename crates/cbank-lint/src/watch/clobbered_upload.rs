@@ -141,8 +141,10 @@ fn is_anothers(first: Origin, second: Origin, launcher: Origin) -> bool {
 }
 
 fn doubt(claim: &Claim, replacement: &Replacement, launcher: Origin) -> Option<&'static str> {
-    let may_be_update =
-        is_threads_own(replacement.origin, launcher) || claim.was_read && !replacement.was_used;
+    // Within one thread, only the streams that it created stand for callers.
+    let is_one_caller = replacement.origin.thread == launcher.thread
+        && (is_default(claim.origin.stream) || is_default(replacement.origin.stream));
+    let may_be_update = is_one_caller || claim.was_read && !replacement.was_used;
     (may_be_update.then_some(UPDATE)).or((!replacement.surely_differs).then_some(UNKNOWN_BYTES))
 }
 

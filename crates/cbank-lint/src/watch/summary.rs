@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use cbank_trace::{Access, Action, Stream, Symbol};
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use crate::{Rule, Severity};
@@ -110,8 +110,8 @@ impl Run {
 pub(super) struct Usage {
     uploads: u64,
     launches: u64,
-    threads: FxHashSet<u32>,
-    streams: FxHashSet<Stream>,
+    threads: Numbers,
+    streams: Numbers,
     worst: Option<(Severity, Rule)>,
 }
 
@@ -121,8 +121,12 @@ impl Usage {
             Action::Upload(_) => self.uploads += 1,
             _ => self.launches += 1,
         }
-        self.threads.insert(access.origin.thread);
-        self.streams.insert(access.origin.stream);
+        self.threads.insert(access.origin.thread.into());
+        self.streams.insert(match access.origin.stream {
+            Stream::Created(number) => number.into(),
+            Stream::PerThread(thread) => 1 << 32 | u64::from(thread),
+            _ => 0,
+        });
     }
 
     pub fn blame(&mut self, rule: Rule, severity: Severity) {
@@ -145,8 +149,8 @@ impl Usage {
             bytes: symbol.size,
             uploads: self.uploads,
             launches: self.launches,
-            threads: self.threads.len() as u64,
-            streams: self.streams.len() as u64,
+            threads: self.threads.len(),
+            streams: self.streams.len(),
             verdict: match self.worst {
                 Some((Severity::Note, _)) => Verdict::Doubtful,
                 Some(_) => Verdict::Unsafe,
@@ -155,5 +159,19 @@ impl Usage {
             },
             rule: self.worst.map(|(_, rule)| rule.name()),
         })
+    }
+}
+
+/// A set with one bit for each number, since a program may make a thread or a stream for each launch.
+#[derive(Default, Clone)]
+struct Numbers(FxHashMap<u64, u64>);
+
+impl Numbers {
+    fn insert(&mut self, number: u64) {
+        *self.0.entry(number / 64).or_default() |= 1 << (number % 64);
+    }
+
+    fn len(&self) -> u64 {
+        self.0.values().map(|it| u64::from(it.count_ones())).sum()
     }
 }

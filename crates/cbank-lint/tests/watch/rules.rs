@@ -189,6 +189,15 @@ fn putting_back_only_a_part_is_still_a_clobber() {
 fn an_update_for_everyone_is_no_warning() {
     let by_a_thread = [upload(1, A, 1), launch(1, A), upload(2, A, 2), launch(1, A)];
     assert_eq!(found(by_a_thread), "Note clobbered-upload x1");
+    let after_set_up = [
+        upload(1, LEGACY_STREAM, 1),
+        SYNC,
+        upload(1, A, 2),
+        launch(1, A),
+        SYNC,
+        launch(1, LEGACY_STREAM),
+    ];
+    assert_eq!(found(after_set_up), "Note clobbered-upload x1");
     let from_the_main_thread = [
         upload(1, A, 1),
         upload(1, A, 2),
