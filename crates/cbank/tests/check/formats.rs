@@ -69,7 +69,8 @@ fn names_and_source_lines_cannot_drive_the_terminal() {
 fn explain_prints_the_page_that_the_manual_links_to() {
     let workshop = Workshop::new();
     let read = |path: &str| fs::read_to_string(repository_path(path)).unwrap();
-    let (manual, list) = (read("docs/check.md"), workshop.cbank("explain").out);
+    let manual = read("docs/check.md") + &read("docs/watch.md");
+    let list = workshop.cbank("explain").out;
     for rule in Rule::ALL {
         let page = format!("crates/cbank-lint/rules/{}.md", rule.name());
         assert_eq!(

@@ -1,0 +1,124 @@
+//! Traces that were recorded on an H200 from `tests/cases`, judged with no GPU.
+
+use std::fs;
+
+use cbank_testkit::repository_path;
+use cbank_trace::{Event, Reader};
+use serde_json::{Value, json};
+
+use crate::cases::expected;
+use crate::workshop::{Workshop, assert_has};
+use crate::{brief, outcome};
+
+const TRACES: &str = "crates/cbank/tests/watch/traces";
+
+fn trace(name: &str) -> Vec<u8> {
+    fs::read(repository_path(&format!("{TRACES}/{name}.trace"))).unwrap()
+}
+
+fn replay(trace: &[u8], flags: &str) -> (i32, String, String) {
+    let workshop = Workshop::new();
+    workshop.write("run.trace", trace);
+    outcome(&mut workshop.watch(format!("--replay run.trace {flags}").trim()))
+}
+
+#[test]
+fn each_recorded_case_is_reported_under_its_rule() {
+    let files = Vec::from_iter(fs::read_dir(repository_path(TRACES)).unwrap());
+    assert!(files.len() > 40);
+    for file in files {
+        let path = file.unwrap().path();
+        let name = path.file_stem().unwrap().to_str().unwrap();
+        let (status, json, _) = replay(&trace(name), "--format json");
+        assert_eq!(brief(&json), expected(name), "{name}");
+        assert_eq!(status, i32::from(json.contains("\"warning\"")), "{name}");
+    }
+}
+
+#[test]
+fn a_report_tells_who_did_what_in_what_order() {
+    for name in [
+        "copy-per-file",
+        "shared-symbol",
+        "shared-symbol-fixed",
+        "two-threads-one-stream",
+        "racing-other-launches",
+    ] {
+        insta::assert_snapshot!(name, replay(&trace(name), "").1);
+    }
+}
+
+#[test]
+fn json_and_sarif_hold_the_summary() {
+    let parse =
+        |flags| serde_json::from_str::<Value>(&replay(&trace("shared-symbol"), flags).1).unwrap();
+    let run = json!({"processes": 1, "launches": 2, "is_whole": true, "symbols": [{
+        "program": "app", "name": "taps", "module": 1, "device": 0, "bytes": 12, "uploads": 2,
+        "launches": 2, "threads": 1, "streams": 2, "verdict": "unsafe", "rule": "clobbered-upload",
+    }]});
+    assert_eq!(parse("--format json")["run"], run);
+    let sarif = &parse("--format sarif")["runs"][0];
+    assert_eq!(sarif["properties"], run);
+    assert_eq!(sarif["results"][0]["ruleId"], "clobbered-upload");
+}
+
+#[test]
+fn an_allowed_rule_does_not_fail_and_the_report_can_go_to_a_file() {
+    let workshop = Workshop::new();
+    workshop.write("run.trace", trace("shared-symbol"));
+    let mut command = workshop.watch("--replay run.trace --allow clobbered-upload -o report");
+    assert_eq!(outcome(&mut command), (0, String::new(), String::new()));
+    let report = fs::read_to_string(workshop.0.path().join("report")).unwrap();
+    assert_has(&report, &["no findings", "NOT SAFE"]);
+}
+
+#[test]
+fn a_cut_trace_is_judged_up_to_the_cut_and_is_never_clean() {
+    for (name, status, finding) in [
+        ("shared-symbol", 1, "clobbered-upload"),
+        ("shared-symbol-fixed", 2, ""),
+    ] {
+        let whole = trace(name);
+        let (found, report, _) = replay(&whole[..whole.len() - 7], "");
+        assert_eq!(found, status);
+        assert_has(
+            &report,
+            &[finding, "cut short at byte", "not fully checked"],
+        );
+    }
+}
+
+#[test]
+fn no_cut_or_damaged_byte_causes_a_panic() {
+    let judge = |bytes: &[u8]| cbank_lint::check_trace("trace", Reader::new(bytes)?);
+    let whole = trace("graph-events");
+    for at in 0..whole.len() {
+        assert!(judge(&whole[..at]).map_or(true, |it| !it.run().unwrap().is_whole));
+        for flip in [0x01, 0x80, 0xff] {
+            let mut damaged = whole.clone();
+            damaged[at] ^= flip;
+            let _ = judge(&damaged).map(|it| it.to_text(false, |_| None));
+        }
+    }
+}
+
+#[test]
+fn a_file_that_is_no_usable_trace_gets_its_cause() {
+    let mut newer = trace("shared-symbol");
+    newer[12] = 2;
+    let mut empty = Vec::new();
+    cbank_trace::write(&mut empty, Vec::<Event>::new()).unwrap();
+    for (bytes, cause) in [
+        (&b""[..], "it is not a trace"),
+        (b"#include <cstdio>\nint main() {}", "it is not a trace"),
+        (
+            &newer,
+            "it has format version 2, and this cbank reads version 1",
+        ),
+        (&empty, "never attached"),
+    ] {
+        let (status, out, errors) = replay(bytes, "");
+        assert_eq!((status, &*out), (2, ""));
+        assert_has(&errors, &["cannot replay run.trace", cause]);
+    }
+}
