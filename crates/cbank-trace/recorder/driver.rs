@@ -19,7 +19,6 @@ pub struct Driver {
     is_capturing: Getter,
     graph_nodes: unsafe extern "C" fn(u64, *mut u64, &mut usize) -> c_int,
     graph_edges: unsafe extern "C" fn(u64, *mut u64, *mut u64, *mut u64, &mut usize) -> c_int,
-
     kernel_name: extern "C" fn(&mut u64, u64) -> c_int,
     function_name: extern "C" fn(&mut u64, u64) -> c_int,
     kernel_count: extern "C" fn(&mut u32, u64) -> c_int,
