@@ -5,6 +5,7 @@ mod check;
 mod cost;
 mod explain;
 mod files;
+mod format;
 mod inputs;
 mod inspect;
 mod nvcc;
@@ -17,12 +18,15 @@ mod table;
 mod terminal;
 mod tools;
 mod tune;
+mod watch;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+/// The exit status when there are warnings or errors.
+const FINDINGS: u8 = 1;
 /// The exit status when cbank could not do what was asked.
 const FAILURE: u8 = 2;
 
@@ -44,6 +48,7 @@ enum Verb {
     Tune(tune::Arguments),
     Inspect(inspect::Arguments),
     Check(check::Arguments),
+    Watch(watch::Arguments),
     Explain(explain::Arguments),
     Cost(cost::Arguments),
     Bench(bench::Arguments),
@@ -68,6 +73,7 @@ fn run(arguments: &[OsString]) -> anyhow::Result<ExitCode> {
         Verb::Tune(arguments) => tune::run(&arguments),
         Verb::Inspect(arguments) => inspect::run(&arguments),
         Verb::Check(arguments) => check::run(&arguments),
+        Verb::Watch(arguments) => watch::run(&arguments),
         Verb::Cost(arguments) => cost::run(&arguments),
         Verb::Bench(arguments) => bench::run(&arguments),
         Verb::Explain(arguments) => explain::run(&arguments),
