@@ -105,6 +105,15 @@ const SHAPES: &[Shape] = &[
         let body = repeat(count, |at| format!("{} @%p{at} bra done;\n", read(at)));
         HEADER.to_owned() + &kernel("k", &format!("again: {body} bra again;"))
     }),
+    ("pointer exits", |count| {
+        let exits = repeat(count, |_| {
+            "add.s64 %rd0, %rd0, 16; @%p0 bra out;\n".to_owned()
+        });
+        let body = format!(
+            "setp.eq.u32 %p0, %r0, 7; again: {exits} bra again; out: ld.const.u32 %r0, [%rd0];"
+        );
+        HEADER.to_owned() + &kernel("k", &body)
+    }),
     ("kernels", |count| {
         HEADER.to_owned() + &repeat(count, |at| kernel(&format!("k{at}"), &read(1)))
     }),

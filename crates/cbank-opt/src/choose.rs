@@ -121,15 +121,18 @@ impl Chooser<'_, '_> {
         let pays = total(Placement::Constant)
             > self.profile.caution.move_margin * total(Placement::Global);
         let each = |placement| self.profile.read_cycles(placement, read.access);
-        // Where its kernels disagree, the model decides.
-        let is_agreed = reads.iter().all(|it| it.place == read.place);
-        let place = if is_agreed { read.place } else { Place::Safe };
-        let why = match (place, self.sweeps.on_cliff(read.site())) {
+        // A kernel that was tuned has the say. Of several, one that wants no move cannot lose by that.
+        let stays = |it: &Read| it.place == Place::Forced(Placement::Constant);
+        let decider = reads
+            .iter()
+            .max_by_key(|it| (it.is_tuned, stays(it)))
+            .unwrap_or(read);
+        let why = match (decider.place, self.sweeps.on_cliff(read.site())) {
             _ if !read.indexed => return (Placement::Constant, Why::Fixed),
             (Place::Forced(Placement::Constant), _) => {
-                return (Placement::Constant, read.why_forced());
+                return (Placement::Constant, decider.why_forced());
             }
-            (Place::Forced(Placement::Global), _) => read.why_forced(),
+            (Place::Forced(Placement::Global), _) => decider.why_forced(),
             _ if !pays => return (Placement::Constant, self.why_stay(read)),
             (_, Some(bytes)) => Why::Sweep { bytes },
             _ if read.addresses.likely == 1 => Why::BlockMayBeNarrow,

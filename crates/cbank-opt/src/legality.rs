@@ -131,7 +131,12 @@ impl<'p, 'a> Legality<'p, 'a> {
             launches.iter().all(|it| !it.is_cooperative),
             Obstacle::Cooperative,
         )?;
-        let dynamic_bytes = launches.iter().map(|it| it.dynamic_shared).max();
+        // If a kernel uses dynamic shared memory and no launch gives it any, the list is out of date.
+        let dynamic_bytes = launches
+            .iter()
+            .map(|it| it.dynamic_shared)
+            .max()
+            .filter(|&it| it > 0);
         let (most, kernel) = (kernel.most_shared.unwrap_or(u64::MAX), kernel.id);
         require(
             self.program.function(kernel).is_kernel,

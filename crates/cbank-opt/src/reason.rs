@@ -73,6 +73,12 @@ impl Reason {
     pub fn is_tuned(self) -> bool {
         self.0 == Why::Tuned
     }
+
+    /// Whether ptxas made cbank take a move back. This is for cbank's own crates.
+    #[doc(hidden)]
+    pub fn is_withdrawn(self) -> bool {
+        matches!(self.0, Why::Withdrawn(_))
+    }
 }
 
 impl fmt::Display for Reason {

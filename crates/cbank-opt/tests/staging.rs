@@ -220,7 +220,8 @@ fn known_launches_allow_a_copy_beside_dynamic_shared_memory_and_forbid_one_that_
     let undeclared = module("", READ);
     for (ptx, launch, bytes) in [
         (&declared, None, 0),
-        (&declared, Some((0, false)), 32 << 10),
+        (&declared, Some((0, false)), 0),
+        (&declared, Some((4, false)), 32 << 10),
         (&declared, Some((24 << 10, false)), 16 << 10),
         (&undeclared, Some((40 << 10, false)), 8 << 10),
         (&undeclared, Some(((40 << 10) + 1, false)), 0),
@@ -243,4 +244,42 @@ fn a_tuning_overrides_the_model_and_a_forced_placement_overrides_the_tuning() {
     assert_eq!((outcome(&untouched).0, &untouched.ptx), (Constant, &ptx));
     options.place = Place::Forced(Shared);
     assert_eq!(outcome(&checked(&ptx, &options)).0, Shared);
+}
+
+#[test]
+fn no_read_of_a_quartet_moves_above_a_call() {
+    let read = |byte: u32| {
+        let (shift, row) = (8 * byte, 1024 * byte);
+        format!(
+            "bfe.u32 %r3, %r2, {shift}, 8; mul.wide.u32 %rd1, %r3, 4; add.s64 %a, %rd2, %rd1;
+            ld.const.u32 %r4, [%a+{row}]; mad.lo.u32 %v, %v, 3, %r4;"
+        )
+    };
+    for (between, is_quartet) in [("", true), ("call may_exit;", false)] {
+        let [a, b, c, d] = [0, 1, 2, 3].map(read);
+        let body = format!("mov.u32 %v, 0; mov.u64 %rd2, big; {a} {b} {c} {between} {d}");
+        let ptx = module(
+            ".const .align 4 .b8 big[4096]; .func may_exit() { exit; }",
+            &body,
+        );
+        let optimized = optimize(&ptx, &options("banked")).unwrap();
+        assert_eq!(
+            (outcome(&optimized).0, count(&optimized, "%cbank_swap") > 0),
+            (Banked, is_quartet)
+        );
+    }
+}
+
+#[test]
+fn a_tuned_kernel_decides_for_a_function_that_it_shares() {
+    let shared = format!(
+        ".func g() {{ {} mov.u32 %i, %tid.x; {READ} }} .entry other() {{ call g; }}",
+        common::REGISTERS
+    );
+    let ptx = module(&shared, "call g;");
+    assert_eq!(optimize(&ptx, &tuned("constant", None)).unwrap().ptx, ptx);
+    assert_eq!(
+        outcome(&optimize(&ptx, &Options::default()).unwrap()).0,
+        Global
+    );
 }

@@ -88,7 +88,7 @@ fn it_reads_the_same_as_people_save_it() {
 #[test]
 fn a_mistake_is_an_error_with_its_line() {
     for (right, wrong, cause) in [
-        ("source", "sauce", "unknown field `sauce`"),
+        ("sources", "sauce", "unknown field `sauce`"),
         ("dynamic_shared", "dynamic", "unknown field `dynamic`"),
         ("\"banked\"", "\"bank\"", "`bank`: expected safe, fast"),
         (
@@ -120,7 +120,7 @@ fn a_mistake_is_an_error_with_its_line() {
 #[test]
 fn an_entry_that_no_longer_matches_is_a_warning_where_its_source_is_read() {
     for (old, new, warning) in [
-        ("kernel.substitute", "kernel.gone", "no kernel `gone`"),
+        ("kernel.substitute", "kernel.gone", "follows `gone`"),
         (
             "tables.substitution",
             "tables.gone",
@@ -158,4 +158,22 @@ fn check_says_what_the_plan_does_and_accepts_a_read_that_it_keeps() {
     let (code, text) = cbank(&kept, ".", "check substitute.ptx");
     assert_eq!(code, 0);
     assert_has(&text, &["note[divergent-read]", "the plan file says so"]);
+}
+
+#[test]
+fn an_entry_holds_only_in_its_sources() {
+    let workshop = project(PLAN);
+    let folder = workshop.0.path();
+    fs::copy(folder.join("substitute.cu"), folder.join("namesake.cu")).unwrap();
+    let (_, text) = cbank(&workshop, ".", "nvcc -c namesake.cu");
+    assert!(
+        text.contains("(4 global)") && !text.contains("cbank.toml"),
+        "{text}"
+    );
+    fs::remove_file(folder.join("substitute.cu")).unwrap();
+    let (_, text) = cbank(&workshop, ".", "nvcc -c namesake.cu");
+    assert_has(
+        &text,
+        &["cbank.toml:4: there is no file substitute.cu", "(4 global)"],
+    );
 }

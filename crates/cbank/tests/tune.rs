@@ -11,8 +11,7 @@ use workshop::{Workshop, assert_has};
 mod workshop;
 
 const CBANK: &str = env!("CARGO_BIN_EXE_cbank");
-const OLD_PLAN: &str =
-    "format_version = 1\n\n# Mine.\n[kernel.other]\nsource = \"\"\ntables.t = \"global\"\n";
+const OLD_PLAN: &str = "format_version = 1\n\n# Mine.\n[kernel.other]\nsources = [\"cbank.toml\"]\ntables.t = \"global\"\n";
 
 fn compile() -> String {
     format!(

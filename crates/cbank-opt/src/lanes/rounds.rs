@@ -7,6 +7,7 @@ use super::operation::{Integer, Operation, Type};
 use crate::program::Body;
 
 /// A loop that adds a step to a counter each round, and tests the counter against a limit.
+#[derive(Clone, Copy)]
 pub(super) struct Counted<'b, 'a> {
     pub test: Test,
     /// What the counter holds on the way in.

@@ -101,6 +101,8 @@ struct Builder<'p, 'a> {
     merge_conditions: FxHashMap<BlockId, Rc<[Condition]>>,
     exit_conditions: FxHashMap<LoopId, Rc<[Condition]>>,
     gate_of: FxHashMap<BlockId, Option<usize>>,
+    /// By loop. To recognise one takes a look at all its blocks.
+    counted: Vec<Option<Counted<'p, 'a>>>,
 }
 
 impl<'a> Slice<'a> {
@@ -118,6 +120,12 @@ impl<'a> Slice<'a> {
             merge_conditions: FxHashMap::default(),
             exit_conditions: FxHashMap::default(),
             gate_of: FxHashMap::from_iter([(0, None)]),
+            counted: body
+                .flow
+                .loops()
+                .iter()
+                .map(|it| Counted::recognise(body, it))
+                .collect(),
         };
         builder.ask_about_loads();
         builder.ask_about_loops();
@@ -158,8 +166,8 @@ impl<'a> Builder<'_, 'a> {
     }
 
     fn ask_about_loops(&mut self) {
-        for the_loop in self.body.flow.loops() {
-            let counted = Counted::recognise(self.body, the_loop).map(|counted| {
+        for (id, the_loop) in self.body.flow.loops().iter().enumerate() {
+            let counted = self.counted[id].map(|counted| {
                 let start = self.seen_from(the_loop.header, counted.start);
                 let [step, limit] =
                     [counted.step, counted.limit].map(|(at, it)| self.operand(at, it));
@@ -443,7 +451,7 @@ impl<'a> Builder<'_, 'a> {
             Key::Final(escaped, value, left) => {
                 inputs.push(escaped);
                 let the_loop = &flow.loops()[left];
-                if let Some(counted) = Counted::recognise(body, the_loop)
+                if let Some(counted) = self.counted[left]
                     && let Some(terms) = final_value::terms(body, the_loop, &counted, value)
                 {
                     inputs.push(self.seen_from(the_loop.header, counted.start));

@@ -11,7 +11,7 @@ use super::layout::{Rows, WORD_BYTES};
 use super::parts::Part;
 use crate::address::{Field, Lookup};
 use crate::load::Load;
-use crate::program::Program;
+use crate::program::{Body, Program};
 use crate::survey::Read;
 
 /// How each of the four tables lies. The next one starts a width further.
@@ -51,9 +51,15 @@ pub(super) fn find(program: &Program, parts: &[Part]) -> Option<Quartet> {
         };
         for &read in reads {
             if let Some((member, field)) = member(program, index, read) {
-                let flow = &program.body(read.function).flow;
-                let word = flow.value_before(field.at, field.source);
-                let key = (flow.block_of(read.load.instruction), word);
+                let (Body { flow, calls, .. }, at) =
+                    (program.body(read.function), read.load.instruction);
+                // All four are made at the first, and a call may end a thread whose later index is wild.
+                let calls_before = calls.partition_point(|&(call, _)| call < at);
+                let key = (
+                    flow.block_of(at),
+                    calls_before,
+                    flow.value_before(field.at, field.source),
+                );
                 by_word.entry(key).or_default().push((member, read, field));
             }
         }

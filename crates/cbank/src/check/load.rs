@@ -53,7 +53,11 @@ struct CheckedUnit {
 }
 
 pub fn file(input: &Input, options: &Options, plan: &PlanSetting) -> Result<File> {
-    let (plan_file, mut options) = (plan.open(input.path)?, options.clone());
+    let plan_file = match input.binary.is_linked {
+        true => plan.open_whole(input.path)?,
+        false => plan.open(input.path)?,
+    };
+    let mut options = options.clone();
     options.tuning.clone_from(&plan_file.tuning);
     let units = input.binary.units.par_iter().enumerate();
     let units = units.map(|(index, unit)| check_unit(input, index, unit, &options));

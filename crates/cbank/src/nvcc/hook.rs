@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, anyhow};
+use cbank_binary::demangle;
 use cbank_opt::{Options, Place, Placement, Plan};
 
 use super::job::{Job, Outcome};
@@ -95,9 +96,10 @@ fn rewrite_as_planned(job: &Job, unit: &Unit, path: &Path, outcome: &mut Outcome
     options.relocatable = unit.relocatable;
     let source = PathBuf::from(&outcome.source);
     if let Some(trial) = Trial::current() {
-        trial.steer(&mut options)?;
+        trial.steer(&source, &mut options)?;
         let ptx = files::read_ptx(path).unwrap_or_default();
-        let plan = rewrite_or_retreat(job, unit, path, options, outcome)?;
+        let plan = rewrite_or_retreat(job, unit, path, options, outcome)?.unwrap_or_default();
+        let withdrawn = plan.reads.iter().filter(|it| it.reason.is_withdrawn());
         return trial.save(&Compiled {
             source: source.canonicalize().unwrap_or(source),
             arch: outcome.arch.clone(),
@@ -105,7 +107,8 @@ fn rewrite_as_planned(job: &Job, unit: &Unit, path: &Path, outcome: &mut Outcome
             settings: job.settings.clone(),
             relocatable: unit.relocatable,
             ptx,
-            placements: report::by_kernel(&plan.unwrap_or_default()),
+            placements: report::by_kernel(&plan),
+            withdrawn: withdrawn.map(|it| demangle(&it.kernel).into()).collect(),
         });
     }
     let file = job.settings.plan.open(&source)?;

@@ -1,19 +1,21 @@
 //! The folder through which `cbank tune` steers a build, and learns what was compiled in it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use cbank_opt::{Options, Place, Placement};
 use serde::{Deserialize, Serialize};
 
 use crate::files;
-use crate::plan_file::{FILE_NAME, PlanFile};
+use crate::plan_file::PlanFile;
 use crate::settings::Settings;
 
 /// It is no setting: only `cbank tune` may give it.
 pub const VARIABLE: &str = "CBANK_TRIAL_FOLDER";
+const PLAN: &str = "plan";
 const LAUNCHED: &str = "launched";
 
 /// One module that a build compiled.
@@ -29,6 +31,8 @@ pub struct Compiled {
     pub ptx: String,
     /// What became of each kernel's reads, by the kernel's C++ name.
     pub placements: BTreeMap<String, String>,
+    /// The kernels in which ptxas made cbank take a move back.
+    pub withdrawn: BTreeSet<String>,
 }
 
 pub struct Trial(pub PathBuf);
@@ -39,20 +43,28 @@ impl Trial {
         std::env::var_os(VARIABLE).map(|folder| Self(folder.into()))
     }
 
-    /// With no plan, nothing is moved.
-    pub fn set_plan(&self, text: &str) -> Result<()> {
-        Ok(fs::write(self.0.join(FILE_NAME), text)?)
+    /// Makes the build act as if the plan file at `path` held this text. With none, nothing is moved.
+    pub fn set_plan(&self, path: &Path, text: &str) -> Result<()> {
+        Ok(fs::write(
+            self.0.join(PLAN),
+            serde_json::to_vec(&(path.as_os_str(), text))?,
+        )?)
     }
 
-    pub fn steer(&self, options: &mut Options) -> Result<()> {
+    pub fn steer(&self, source: &Path, options: &mut Options) -> Result<()> {
         ensure!(
             !matches!(options.place, Place::Forced(_)),
             "this build forces `{}`, which overrides any plan: drop --place or CBANK_PLACE to tune it",
             options.place,
         );
-        match self.0.join(FILE_NAME) {
-            path if path.exists() => options.tuning = PlanFile::read(&path)?.tuning,
-            _ => options.place = Place::Forced(Placement::Constant),
+        match fs::read(self.0.join(PLAN)) {
+            Ok(bytes) => {
+                let (path, text): (OsString, String) = serde_json::from_slice(&bytes)?;
+                options.tuning = PlanFile::parse(path.as_ref(), text)?
+                    .only_for(source)
+                    .tuning;
+            }
+            Err(_) => options.place = Place::Forced(Placement::Constant),
         }
         Ok(())
     }

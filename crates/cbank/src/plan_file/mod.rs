@@ -45,7 +45,13 @@ impl PlanSetting {
         }
     }
 
+    /// The entries that hold for an input.
     pub fn open(&self, input: &Path) -> Result<PlanFile> {
+        Ok(self.open_whole(input)?.only_for(input))
+    }
+
+    /// Every entry, for a linked program, which may hold any source.
+    pub fn open_whole(&self, input: &Path) -> Result<PlanFile> {
         let path = self.locate(input);
         path.map_or(Ok(PlanFile::default()), |path| PlanFile::read(&path))
     }
@@ -57,8 +63,32 @@ pub struct PlanFile {
     pub path: PathBuf,
     pub text: String,
     pub tuning: Tuning,
-    /// Each entry's line, and the source file that it names.
-    origins: BTreeMap<String, (usize, Option<PathBuf>)>,
+    scopes: BTreeMap<String, Scope>,
+}
+
+/// Where an entry stands, and where it holds. Another program's kernel of the same name may be launched
+/// quite differently.
+struct Scope {
+    line: usize,
+    /// Relative to the plan file. With none, the entry holds everywhere.
+    sources: Vec<PathBuf>,
+    may_be_absent: bool,
+}
+
+impl Scope {
+    /// Whether an input is one of the sources or, going by its name, was built from one.
+    fn covers(&self, plan: &Path, input: &Path) -> bool {
+        let stem = |path: &Path| {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            name.split('.').next().map(String::from)
+        };
+        let leads_to_input = |source: &PathBuf| match source.extension() == input.extension() {
+            true => (plan.with_file_name(source).canonicalize())
+                .is_ok_and(|source| input.canonicalize().is_ok_and(|it| it == source)),
+            false => stem(source) == stem(input),
+        };
+        self.sources.is_empty() || self.sources.iter().any(leads_to_input)
+    }
 }
 
 /// The tables that each kernel of an input reads, by the kernel's name in the PTX.
@@ -86,16 +116,28 @@ impl PlanFile {
     pub fn read(path: &Path) -> Result<Self> {
         let text = fs::read_to_string(path);
         let text = text.with_context(|| format!("cannot read the plan {}", path.display()))?;
-        read::parse(path, text)
+        Self::parse(path, text)
     }
 
-    /// The tables that each entry's kernel reads, for the entries that name one of these kernels.
+    /// Drops the entries that do not hold for an input.
+    pub fn only_for(mut self, input: &Path) -> Self {
+        (self.tuning).retain(|name, _| self.scopes[name].covers(&self.path, input));
+        self
+    }
+
+    /// The files that an entry is limited to.
+    pub fn sources_of(&self, kernel: &str) -> &[PathBuf] {
+        self.scopes.get(kernel).map_or(&[], |scope| &scope.sources)
+    }
+
+    /// For each entry that one of these kernels follows, the tables that it reads.
     fn matches<'m>(&'m self, readers: &'m Readers) -> BTreeMap<&'m String, BTreeSet<&'m String>> {
         let mut matched: BTreeMap<&String, BTreeSet<&String>> = BTreeMap::new();
         for (kernel, tables) in readers.0.iter().filter(|_| !self.tuning.is_empty()) {
             let names = kernel_names(kernel);
-            let entries = names.iter().filter_map(|it| self.tuning.get_key_value(it));
-            entries.for_each(|(name, _)| matched.entry(name).or_default().extend(tables));
+            if let Some((name, _)) = names.iter().find_map(|it| self.tuning.get_key_value(it)) {
+                matched.entry(name).or_default().extend(tables);
+            }
         }
         matched
     }
@@ -104,25 +146,30 @@ impl PlanFile {
         !self.matches(readers).is_empty()
     }
 
-    /// A warning for each entry that should match something in this input, and does not.
+    /// A warning for each entry that should match something in this input and does not, or whose source is gone.
     pub fn stale_entries(&self, input: &Path, readers: &Readers) -> Vec<String> {
         let matched = self.matches(readers);
         let mut warnings = Vec::new();
-        for (name, choice) in &self.tuning {
-            let (line, source) = &self.origins[name];
+        for (name, scope) in &self.scopes {
             let mut warn = |problem: String| {
-                let path = self.path.display();
+                let (path, line) = (self.path.display(), scope.line);
                 warnings.push(format!(
                     "{path}:{line}: {problem}; tune again, or edit the entry"
                 ));
             };
-            let is_expected = source.as_ref().is_none_or(|it| self.leads_to(it, input));
-            match matched.get(name) {
-                _ if !is_expected => {}
-                None => warn(format!("no kernel `{name}` reads constants here")),
-                Some(read) => (choice.tables.keys())
+            let gone = scope
+                .sources
+                .iter()
+                .find(|it| !self.path.with_file_name(it).exists());
+            match (matched.get(name), gone) {
+                (Some(read), _) => (self.tuning[name].tables.keys())
                     .filter(|table| !read.contains(table))
                     .for_each(|table| warn(format!("`{name}` reads no table `{table}`"))),
+                (None, Some(source)) => warn(format!("there is no file {}", source.display())),
+                _ if scope.may_be_absent || !scope.covers(&self.path, input) => {}
+                _ => warn(format!(
+                    "no kernel that reads constants here follows `{name}`"
+                )),
             }
         }
         warnings
@@ -131,23 +178,6 @@ impl PlanFile {
     pub fn warn_of_stale_entries(&self, input: &Path, readers: &Readers) {
         for warning in self.stale_entries(input, readers) {
             crate::terminal::say(format_args!("warning: {warning}"));
-        }
-    }
-
-    /// Whether an input is an entry's source or, going by its name, was built from it. A source that is
-    /// gone may have become any file, and an empty one is never checked.
-    fn leads_to(&self, source: &Path, input: &Path) -> bool {
-        let stem = |path: &Path| {
-            let name = path.file_name().unwrap_or_default().to_string_lossy();
-            name.split('.').next().map(String::from)
-        };
-        match self.path.with_file_name(source).canonicalize() {
-            _ if source.as_os_str().is_empty() => false,
-            Err(_) => true,
-            Ok(real) if source.extension() == input.extension() => {
-                input.canonicalize().is_ok_and(|it| it == real)
-            }
-            Ok(_) => stem(source) == stem(input),
         }
     }
 }

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde::de::{self, Deserializer, MapAccess, Visitor, value::MapAccessDeserializer};
 use toml::Spanned;
 
-use super::{FORMAT_VERSION, PlanFile};
+use super::{FORMAT_VERSION, PlanFile, Scope};
 
 /// Read first, since a later format may have keys that this one does not.
 #[derive(Deserialize)]
@@ -32,7 +32,10 @@ struct File {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct KernelEntry {
-    source: Option<PathBuf>,
+    #[serde(default)]
+    sources: Vec<PathBuf>,
+    #[serde(default)]
+    may_be_absent: bool,
     #[serde(default)]
     tables: BTreeMap<String, TableEntry>,
     #[serde(default)]
@@ -62,45 +65,55 @@ struct ByLanes {
 /// A value that is written as it is on the command line. A number needs no quotes.
 struct Typed<T>(T);
 
-pub(super) fn parse(path: &Path, text: String) -> Result<PlanFile> {
-    let line = |offset: usize| 1 + text.bytes().take(offset).filter(|&it| it == b'\n').count();
-    let locate = |error: toml::de::Error| {
-        let line = line(error.span().map_or(0, |span| span.start));
-        anyhow!("{}:{line}: {}", path.display(), error.message())
-    };
-    let version = toml::from_str::<Header>(&text)
-        .map_err(locate)?
-        .format_version;
-    if *version.get_ref() != FORMAT_VERSION {
-        bail!(
-            "{}:{}: this cbank reads format_version {FORMAT_VERSION}, not {}",
-            path.display(),
-            line(version.span().start),
-            version.get_ref(),
-        );
-    }
-    let mut file = PlanFile::default();
-    for (name, entry) in toml::from_str::<File>(&text).map_err(locate)?.kernel {
-        let (line, name) = (line(name.span().start), name.into_inner());
-        file.origins.insert(name.clone(), (line, entry.source));
-        let launches = entry.launches.into_iter().map(|launch| Launch {
-            block: launch.block.0,
-            dynamic_shared: launch.dynamic_shared,
-            is_cooperative: launch.cooperative,
-        });
-        let tables = entry
-            .tables
-            .into_iter()
-            .map(|(name, table)| (name, table.0));
-        let choice = KernelChoice {
-            launches: launches.collect(),
-            most_shared: entry.most_shared,
-            tables: tables.collect(),
+impl PlanFile {
+    pub fn parse(path: &Path, text: String) -> Result<Self> {
+        let line = |offset: usize| 1 + text.bytes().take(offset).filter(|&it| it == b'\n').count();
+        let locate = |error: toml::de::Error| {
+            let line = line(error.span().map_or(0, |span| span.start));
+            anyhow!("{}:{line}: {}", path.display(), error.message())
         };
-        file.tuning.insert(name, choice);
+        let version = toml::from_str::<Header>(&text)
+            .map_err(locate)?
+            .format_version;
+        if *version.get_ref() != FORMAT_VERSION {
+            bail!(
+                "{}:{}: this cbank reads format_version {FORMAT_VERSION}, not {}",
+                path.display(),
+                line(version.span().start),
+                version.get_ref(),
+            );
+        }
+        let mut file = Self::default();
+        for (name, entry) in toml::from_str::<File>(&text).map_err(locate)?.kernel {
+            let (line, name) = (line(name.span().start), name.into_inner());
+            let (sources, may_be_absent) = (entry.sources, entry.may_be_absent);
+            file.scopes.insert(
+                name.clone(),
+                Scope {
+                    line,
+                    sources,
+                    may_be_absent,
+                },
+            );
+            let launches = entry.launches.into_iter().map(|launch| Launch {
+                block: launch.block.0,
+                dynamic_shared: launch.dynamic_shared,
+                is_cooperative: launch.cooperative,
+            });
+            let tables = entry
+                .tables
+                .into_iter()
+                .map(|(name, table)| (name, table.0));
+            let choice = KernelChoice {
+                launches: launches.collect(),
+                most_shared: entry.most_shared,
+                tables: tables.collect(),
+            };
+            file.tuning.insert(name, choice);
+        }
+        (file.path, file.text) = (path.into(), text);
+        Ok(file)
     }
-    (file.path, file.text) = (path.into(), text);
-    Ok(file)
 }
 
 fn typed<T: FromStr<Err: fmt::Display>, E: de::Error>(text: &str) -> Result<T, E> {

@@ -1,6 +1,7 @@
 //! Writes entries into a plan file, and leaves the rest of it as its owner had it.
 
 use anyhow::{Context, Result};
+use cbank_binary::demangle;
 use cbank_opt::tuning::{KernelChoice, Launch, TableChoice};
 use toml_edit::{Array, DocumentMut, InlineTable, Item, Table, Value, value};
 
@@ -20,7 +21,9 @@ const MEASURED: &str = "# Measured: ";
 pub struct Entry {
     pub kernel: String,
     /// Relative to the plan file.
-    pub source: String,
+    pub sources: Vec<String>,
+    /// Whether a source is also compiled in a way that leaves the kernel out.
+    pub may_be_absent: bool,
     pub choice: KernelChoice,
     pub measured: Option<String>,
 }
@@ -36,6 +39,8 @@ pub fn updated(text: &str, entries: &[Entry]) -> Result<String> {
         .context("`kernel` is no table")?;
     all.set_implicit(true);
     for entry in entries {
+        // An entry under the kernel's name in the PTX would override this one.
+        all.retain(|name, _| name == entry.kernel || demangle(name) != entry.kernel);
         let mut table = table(entry);
         let old = all.get(&entry.kernel).and_then(Item::as_table);
         let comments = old
@@ -56,9 +61,12 @@ pub fn updated(text: &str, entries: &[Entry]) -> Result<String> {
     Ok(file.to_string())
 }
 
-fn table(Entry { source, choice, .. }: &Entry) -> Table {
-    let mut table = Table::new();
-    table["source"] = value(source);
+fn table(entry: &Entry) -> Table {
+    let (choice, mut table) = (&entry.choice, Table::new());
+    table["sources"] = value(Array::from_iter(&entry.sources));
+    if entry.may_be_absent {
+        table["may_be_absent"] = value(true);
+    }
     table["launches"] = value(Array::from_iter(choice.launches.iter().map(launch)));
     if let Some(bytes) = choice.most_shared {
         table["most_shared"] = value(bytes as i64);
@@ -103,7 +111,7 @@ mod tests {
     use cbank_opt::{Block, Place, Placement};
 
     use super::*;
-    use crate::plan_file::read::parse;
+    use crate::plan_file::PlanFile;
 
     fn entry(kernel: &str, measured: &str) -> Entry {
         let places = TableChoice {
@@ -117,7 +125,8 @@ mod tests {
         };
         Entry {
             kernel: kernel.to_owned(),
-            source: "src/caf\u{e9} 1.cu".to_owned(),
+            sources: vec!["src/caf\u{e9} 1.cu".to_owned()],
+            may_be_absent: true,
             choice: KernelChoice {
                 launches: vec![launch],
                 most_shared: Some(4096),
@@ -132,13 +141,22 @@ mod tests {
         for name in ["f<'\"', 1>(int*, a::b)", "a.b]\n[kernel.c", "\u{1b}[31m\\"] {
             let entries = [entry(name, "")];
             let text = updated("", &entries).unwrap();
-            let file = parse(Path::new("cbank.toml"), text.clone()).unwrap();
+            let file = PlanFile::parse(Path::new("cbank.toml"), text.clone()).unwrap();
             assert_eq!(
                 Vec::from_iter(&file.tuning),
                 [(&entries[0].kernel, &entries[0].choice)]
             );
             assert!(!text.contains('\u{1b}'));
         }
+    }
+
+    #[test]
+    fn an_entry_that_would_override_the_new_one_goes() {
+        let text = updated(
+            "format_version = 1\n[kernel._Z1kPj]\n",
+            &[entry("k(unsigned int*)", "")],
+        );
+        assert!(!text.unwrap().contains("_Z1kPj"));
     }
 
     #[test]

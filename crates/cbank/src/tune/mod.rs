@@ -12,6 +12,8 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
 
+use cbank_opt::tuning::KernelChoice;
+
 use crate::files;
 use crate::plan_file::{self, Entry, FILE_NAME, PlanFile, PlanSetting};
 use crate::terminal::{self, count};
@@ -53,7 +55,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let mut workbench = Workbench::new(&arguments.commands);
     let outcome = tune(
         &mut workbench,
-        &old.unwrap_or_default().text,
+        &old.unwrap_or_default(),
         &path,
         arguments.trials,
     );
@@ -73,7 +75,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     }
 }
 
-fn tune(workbench: &mut Workbench, old_text: &str, path: &Path, most_trials: u32) -> Result<()> {
+fn tune(workbench: &mut Workbench, old: &PlanFile, path: &Path, most_trials: u32) -> Result<()> {
     terminal::say("build 1: untouched");
     let refuse = |Rejection(why)| anyhow::anyhow!("before cbank changed anything, {why}");
     let modules = Modules::new(workbench.build(None)?.map_err(refuse)?);
@@ -90,16 +92,29 @@ fn tune(workbench: &mut Workbench, old_text: &str, path: &Path, most_trials: u32
         )?);
     }
 
+    if !workbench.saw_every_launch {
+        terminal::say(
+            "warning: some launches were not recorded, as when a process is killed or calls _exit, so nothing is staged",
+        );
+        searches.iter_mut().for_each(Search::forbid_staging);
+    }
+
     let mut tuner = Tuner {
         workbench,
         modules: &modules,
-        old_text,
-        folder: path.parent().map(PathBuf::from).unwrap_or_default(),
+        old_text: &old.text,
+        path,
+        folder: path.with_file_name(".").canonicalize()?,
     };
     if !trials::run(&mut searches, &mut tuner, most_trials)? {
         terminal::say(format_args!(
             "some candidates were not tried: --trials {most_trials} ran out"
         ));
+    }
+    if !searches.iter().any(|it| it.saw_a_difference) {
+        terminal::say(
+            "warning: no candidate was any faster or slower: does --run start the program that --build makes?",
+        );
     }
     let after = tuner.confirm(&mut searches)?;
 
@@ -110,7 +125,10 @@ fn tune(workbench: &mut Workbench, old_text: &str, path: &Path, most_trials: u32
         ..tuner.entry(&search.kernel, search.choice(search.best()))
     };
     let entries: Vec<Entry> = searches.iter().map(entry).collect();
-    files::replace(path, &plan_file::updated(old_text, &entries)?)?;
+    entries
+        .iter()
+        .for_each(|entry| warn_if_taken_over(old, entry));
+    files::replace(path, &plan_file::updated(&old.text, &entries)?)?;
     terminal::print(&summary::table(
         &before,
         &after,
@@ -130,22 +148,31 @@ fn tune(workbench: &mut Workbench, old_text: &str, path: &Path, most_trials: u32
     Ok(())
 }
 
+/// A plan has one entry for each name.
+fn warn_if_taken_over(old: &PlanFile, entry: &Entry) {
+    let sources = old.sources_of(&entry.kernel).iter();
+    let left = sources.filter(|source| !entry.sources.iter().any(|it| Path::new(it) == *source));
+    for source in left.filter(|source| old.path.with_file_name(source).exists()) {
+        terminal::say(format_args!(
+            "warning: `{}` of {} is no longer in the plan; give each program a --plan of its own",
+            entry.kernel,
+            source.display(),
+        ));
+    }
+}
+
 struct Tuner<'t, 'c> {
     workbench: &'t mut Workbench<'c>,
     modules: &'t Modules,
     /// Its entries for kernels that did not run hold in every trial, as they will afterwards.
     old_text: &'t str,
+    path: &'t Path,
     folder: PathBuf,
 }
 
 impl Tuner<'_, '_> {
-    fn entry(&self, kernel: &str, choice: cbank_opt::tuning::KernelChoice) -> Entry {
-        Entry {
-            kernel: kernel.to_owned(),
-            source: self.modules.source_of(kernel, &self.folder),
-            choice,
-            measured: None,
-        }
+    fn entry(&self, kernel: &str, choice: KernelChoice) -> Entry {
+        self.modules.entry(kernel, choice, &self.folder)
     }
 
     /// Builds the winners together and times them afresh. One that only had a lucky trial is taken back.
@@ -174,12 +201,16 @@ impl Laboratory for Tuner<'_, '_> {
         self.modules.fingerprints(choices)
     }
 
+    fn withdrew_a_move(&self, kernel: &str) -> bool {
+        self.workbench.withdrawn.contains(kernel)
+    }
+
     fn try_out(&mut self, choices: &Choices, label: &str) -> Result<Result<Times, Rejection>> {
         terminal::say(format_args!("build {}: {label}", self.workbench.builds + 1));
         let entry = |(kernel, choice): (&String, &_)| self.entry(kernel, Clone::clone(choice));
         let entries: Vec<Entry> = choices.iter().map(entry).collect();
         let plan = plan_file::updated(self.old_text, &entries)?;
-        match self.workbench.build(Some(&plan))? {
+        match self.workbench.build(Some((self.path, &plan)))? {
             Ok(compiled) => self.modules.ensure_recompiled(choices, &compiled)?,
             Err(rejection) => return Ok(Err(rejection)),
         }

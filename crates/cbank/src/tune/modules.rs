@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use cbank_binary::demangle;
@@ -14,6 +14,7 @@ use super::timing::Times;
 use super::trials::Choices;
 use super::workbench::RECOMPILE;
 use crate::nvcc::trial::Compiled;
+use crate::plan_file::Entry;
 use crate::report;
 use crate::terminal::grouped;
 
@@ -139,19 +140,21 @@ impl Modules {
         Ok(())
     }
 
-    /// A file that holds the kernel however it is compiled, as seen from a folder, or else nothing.
-    pub fn source_of(&self, kernel: &str, folder: &Path) -> String {
-        let always_holds = |source: &&Path| {
-            let mut builds = self.0.iter().filter(|it| it.0.source == *source);
-            builds.all(|(_, kernels)| kernels.contains(kernel))
+    /// A kernel's entry in a plan file that lies in this folder.
+    pub fn entry(&self, kernel: &str, choice: KernelChoice, folder: &Path) -> Entry {
+        let (with, without): (Vec<_>, Vec<_>) = self.0.iter().partition(|it| it.1.contains(kernel));
+        let sources: BTreeSet<&PathBuf> = with.iter().map(|it| &it.0.source).collect();
+        let relative = |source: &&PathBuf| {
+            let relative = pathdiff::diff_paths(source, folder).unwrap_or(source.into());
+            relative.to_string_lossy().into()
         };
-        let source = self
-            .0
-            .iter()
-            .map(|it| it.0.source.as_path())
-            .find(always_holds);
-        let relative = source.and_then(|it| pathdiff::diff_paths(it, folder.canonicalize().ok()?));
-        relative.unwrap_or_default().to_string_lossy().into()
+        Entry {
+            kernel: kernel.to_owned(),
+            sources: sources.iter().map(relative).collect(),
+            may_be_absent: without.iter().any(|it| sources.contains(&it.0.source)),
+            choice,
+            measured: None,
+        }
     }
 
     /// Whether every compilation would pick this plan file by itself.

@@ -8,6 +8,9 @@ use cbank_opt::{Place, Placement};
 use super::modules::Fingerprint;
 use super::timing::{Observed, Timing};
 
+/// A program that runs for a fixed time does not make quite the same launches twice.
+const LEAST_SHARE_OF_LAUNCHES: f64 = 0.98;
+
 const UNTOUCHED: Place = Place::Forced(Placement::Constant);
 
 /// The reads of one table that are placed together.
@@ -33,7 +36,11 @@ enum Step {
 pub struct Search {
     pub kernel: String,
     pub untouched: Timing,
+    pub saw_a_difference: bool,
     launches: Vec<Launch>,
+    launch_count: usize,
+    /// A limit for every candidate.
+    most_shared: Option<u64>,
     slots: Vec<Slot>,
     steps: VecDeque<Step>,
     /// The code that has been timed, or is about to be.
@@ -64,7 +71,10 @@ impl Search {
         Self {
             kernel: kernel.to_owned(),
             untouched: observed.timing.clone(),
+            saw_a_difference: false,
             launches: observed.launches.clone(),
+            launch_count: observed.count,
+            most_shared: None,
             steps: alike
                 .into_iter()
                 .chain([Step::FewerCopies])
@@ -107,10 +117,23 @@ impl Search {
         self.seen.insert(code)
     }
 
-    pub fn record(&mut self, candidate: Candidate, code: &Fingerprint, timing: &Timing) {
-        if timing.beats(self.winner.as_ref().map_or(&self.untouched, |it| &it.1)) {
+    pub fn forget(&mut self, code: &Fingerprint) {
+        self.seen.remove(code);
+    }
+
+    pub fn record(&mut self, candidate: Candidate, code: &Fingerprint, observed: &Observed) {
+        let timing = &observed.timing;
+        self.saw_a_difference |= timing.beats(&self.untouched) || self.untouched.beats(timing);
+        // A program that ignores errors goes on when a launch fails, and that is no gain.
+        let ran_in_full =
+            observed.count as f64 >= LEAST_SHARE_OF_LAUNCHES * self.launch_count as f64;
+        if ran_in_full && timing.beats(self.winner.as_ref().map_or(&self.untouched, |it| &it.1)) {
             self.winner = Some((candidate, timing.clone(), code.shared_bytes));
         }
+    }
+
+    pub fn forbid_staging(&mut self) {
+        self.most_shared = Some(0);
     }
 
     /// Takes the best candidate's fresh timing. Returns whether the kernel goes back to untouched.
@@ -122,7 +145,7 @@ impl Search {
     pub fn choice(&self, candidate: Candidate) -> KernelChoice {
         let mut choice = KernelChoice {
             launches: self.launches.clone(),
-            most_shared: candidate.most_shared,
+            most_shared: self.most_shared.or(candidate.most_shared),
             ..KernelChoice::default()
         };
         for (slot, place) in self.slots.iter().zip(candidate.places) {

@@ -21,6 +21,8 @@ pub trait Laboratory {
     /// What each kernel would become, with no build.
     fn preview(&self, choices: &Choices) -> Result<Fingerprints>;
     fn try_out(&mut self, choices: &Choices, label: &str) -> Result<Result<Times, Rejection>>;
+    /// Whether the last build did less to a kernel than its preview.
+    fn withdrew_a_move(&self, kernel: &str) -> bool;
 }
 
 /// The candidates of one build, by the index of their search.
@@ -49,8 +51,13 @@ pub fn run(
         match laboratory.try_out(&choices(searches, &batch), &label)? {
             Ok(times) => {
                 for (index, (candidate, code)) in batch {
-                    if let Some(observed) = times.get(&searches[index].kernel) {
-                        searches[index].record(candidate, &code, &observed.timing);
+                    let search = &mut searches[index];
+                    if let Some(observed) = times.get(&search.kernel) {
+                        search.record(candidate, &code, observed);
+                    }
+                    // A forced placement may keep what the model gave up.
+                    if laboratory.withdrew_a_move(&search.kernel) {
+                        search.forget(&code);
                     }
                 }
             }

@@ -1,9 +1,10 @@
 //! Runs the user's three commands.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString, c_int};
 use std::fs::File;
 use std::io::{Read, Seek};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -58,6 +59,10 @@ pub struct Workbench<'c> {
     pub builds: u32,
     /// What became of each kernel's reads in the last build.
     pub placements: BTreeMap<String, String>,
+    /// The kernels in which that build had to take a move back.
+    pub withdrawn: BTreeSet<String>,
+    /// Whether every launch of the untouched build was recorded.
+    pub saw_every_launch: bool,
     /// How long a run may take, once the first has ended.
     limit: Option<Duration>,
 }
@@ -68,16 +73,22 @@ impl<'c> Workbench<'c> {
             commands,
             builds: 0,
             placements: BTreeMap::new(),
+            withdrawn: BTreeSet::new(),
+            saw_every_launch: true,
             limit: None,
         }
     }
 
     /// Builds under this plan file, or untouched. Returns what was compiled.
-    pub fn build(&mut self, plan: Option<&str>) -> Result<Result<Vec<Compiled>, Rejection>> {
+    pub fn build(
+        &mut self,
+        plan: Option<(&Path, &str)>,
+    ) -> Result<Result<Vec<Compiled>, Rejection>> {
         self.builds += 1;
         let folder = tempfile::Builder::new().prefix("cbank-").tempdir()?;
         let trial = Trial(folder.path().into());
-        plan.map(|text| trial.set_plan(text)).transpose()?;
+        plan.map(|(path, text)| trial.set_plan(path, text))
+            .transpose()?;
         let mut command = shell(&self.commands.build);
         command.env(trial::VARIABLE, folder.path());
         if let Err(rejection) = execute("the build", &mut command, None)? {
@@ -98,6 +109,10 @@ impl<'c> Workbench<'c> {
         self.placements = compiled
             .iter()
             .flat_map(|it| it.placements.clone())
+            .collect();
+        self.withdrawn = compiled
+            .iter()
+            .flat_map(|it| it.withdrawn.clone())
             .collect();
         Ok(Ok(compiled))
     }
@@ -121,11 +136,7 @@ impl<'c> Workbench<'c> {
                 return Ok(Err(rejection));
             }
             let timings = recording.timings()?;
-            if !timings.is_complete && self.builds == 1 && runs.is_empty() {
-                terminal::say(
-                    "warning: some launches were not recorded, as when a process is killed or calls _exit",
-                );
-            }
+            self.saw_every_launch &= timings.is_complete || self.builds > 1;
             runs.push(timings.runs.into_iter().collect());
         }
         Ok(Ok(times(runs)))

@@ -43,6 +43,10 @@ impl<Cost: Fn(usize, usize, Placement) -> Option<f64>> Laboratory for Model<Cost
             .collect())
     }
 
+    fn withdrew_a_move(&self, _: &str) -> bool {
+        false
+    }
+
     fn try_out(&mut self, choices: &Choices, _: &str) -> Result<Result<Times, Rejection>> {
         self.builds += 1;
         let time = |(name, choice): (&String, _)| {
@@ -130,4 +134,37 @@ fn a_failing_candidate_costs_only_its_own_kernel() {
 fn it_says_when_the_builds_ran_out() {
     assert!(matches!(tune((1, 1), 2, cost), (_, 2, false)));
     assert!(matches!(tune((1, 1), 3, cost), (_, 3, true)));
+}
+
+#[test]
+fn a_candidate_that_lost_launches_does_not_win_and_one_that_was_withdrawn_hides_no_other() {
+    let slot = Slot {
+        table: "t".to_owned(),
+        is_per_lane: true,
+    };
+    let mut search = Search::new(
+        "k",
+        vec![slot],
+        &Observed {
+            count: 10,
+            ..observed(9.0)
+        },
+    );
+    let (untouched, candidate, code) = (
+        search.best(),
+        search.propose().unwrap(),
+        Fingerprint::default(),
+    );
+    assert!(search.is_new(code.clone()));
+    search.record(
+        candidate,
+        &code,
+        &Observed {
+            count: 9,
+            ..observed(1.0)
+        },
+    );
+    assert_eq!(search.best(), untouched);
+    search.forget(&code);
+    assert!(search.is_new(code));
 }
