@@ -90,6 +90,9 @@ enum Key {
     Final(NodeId, Value, LoopId),
 }
 
+/// Each value that leaves a loop looks at all its exits. With more, lanes are taken to leave as they like.
+const MOST_EXITS: usize = 128;
+
 struct Builder<'p, 'a> {
     program: &'p Program<'p, 'a>,
     function: FunctionId,
@@ -441,7 +444,10 @@ impl<'a> Builder<'_, 'a> {
             Key::Escaped(value, left) => {
                 if !self.exit_conditions.contains_key(&left) {
                     let deciders = control::exit_deciders(&body.code, flow, &flow.loops()[left]);
-                    let conditions = self.conditions(deciders);
+                    let mut conditions = self.conditions(deciders);
+                    if let Some(&(_, at)) = conditions.get(MOST_EXITS) {
+                        conditions = [(self.varying(at), at)].into();
+                    }
                     self.exit_conditions.insert(left, conditions);
                 }
                 inputs.push(value);
