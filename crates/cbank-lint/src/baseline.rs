@@ -61,7 +61,9 @@ impl Baseline {
         struct Header {
             version: u32,
         }
-        let text = text.trim_start_matches('\u{feff}');
+        let text = text
+            .trim_start_matches('\u{feff}')
+            .trim_end_matches(['\0', '\r', '\n']);
         let Header { version } = serde_json::from_str(text).map_err(Cause::BaselineSyntax)?;
         if version != VERSION {
             return Err(Cause::BaselineVersion {
