@@ -62,7 +62,7 @@ pub use assembler::{Assembler, Assembly, Ptxas};
 pub use cbank_model::Placement;
 pub use error::{Error, ErrorKind};
 pub use lanes::Runs;
-pub use optimize::{Optimized, optimize, optimize_with};
+pub use optimize::{Optimized, optimize, optimize_module, optimize_with};
 pub use options::{Block, Options, Place, Profile};
 pub use plan::{Addresses, Culprit, Note, Plan, PlannedRead, Spilled, Sweep};
 pub use reason::Reason;

@@ -29,7 +29,7 @@ pub struct Optimized {
 /// What only ptxas knows is then not checked, so a kernel may need more registers. Uniform sweeps stay
 /// where they are, and so does every read in a function whose rounding could depend on the rewrite.
 pub fn optimize(ptx: &str, options: &Options) -> Result<Optimized, Error> {
-    run(ptx, options, None)
+    optimize_module(&Module::parse(ptx)?, options, None)
 }
 
 /// Optimizes PTX, and has an assembler confirm that every launch that worked still works.
@@ -40,7 +40,7 @@ pub fn optimize_with(
     options: &Options,
     assembler: &dyn Assembler,
 ) -> Result<Optimized, Error> {
-    run(ptx, options, Some(assembler))
+    optimize_module(&Module::parse(ptx)?, options, Some(assembler))
 }
 
 /// The plan that the reads would get if ptxas objected to nothing and confirmed no sweep.
@@ -61,16 +61,18 @@ pub fn preview(ptx: &str, options: &Options) -> Result<Plan, Error> {
     Ok(plan)
 }
 
-fn run(
-    ptx: &str,
+/// Optimizes PTX that has been read already. This is for cbank's own crates.
+#[doc(hidden)]
+pub fn optimize_module(
+    module: &Module,
     options: &Options,
     assembler: Option<&dyn Assembler>,
 ) -> Result<Optimized, Error> {
-    let module = Module::parse(ptx)?;
+    let ptx = module.source;
     let profile = options.costs().for_arch(module.arch);
     let mut plan = Plan::default();
-    let spilled = overflow::needs_spill(&module, options)
-        .then(|| spill_tables(&module, options, &profile, assembler, &mut plan));
+    let spilled = overflow::needs_spill(module, options)
+        .then(|| spill_tables(module, options, &profile, assembler, &mut plan));
     let moved = match spilled.transpose()?.filter(|spilled| spilled != ptx) {
         // What the second stage calls its input is then already a rewrite.
         Some(spilled) => move_reads(
@@ -82,7 +84,7 @@ fn run(
             &mut plan,
         )
         .map_err(Error::blamed_on_rewrite)?,
-        None => move_reads(&module, false, options, &profile, assembler, &mut plan)?,
+        None => move_reads(module, false, options, &profile, assembler, &mut plan)?,
     };
     if moved.is_some() && assembler.is_none() {
         plan.notes.push(Note(Remark::LimitsUnchecked));
