@@ -172,12 +172,21 @@ impl Loaded<'_> {
 /// A one-dimensional texture of words.
 struct Texture {
     handle: sys::CUtexObject,
-    _words: CudaSlice<u32>,
+    room: CudaSlice<u32>,
 }
 
 impl Texture {
     fn new(stream: &Arc<CudaStream>, table: &[u32]) -> Result<Self> {
-        let words = stream.clone_htod(table)?;
+        // A texture has to be aligned more strictly than an allocation is promised to be.
+        let alignment = stream
+            .context()
+            .attribute(CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT)?;
+        let alignment = alignment.unsigned_abs() as usize;
+        let mut room = stream.alloc_zeros::<u32>(table.len() + alignment / size_of::<u32>())?;
+        let start = room.device_ptr(stream).0 as usize;
+        let skipped = (start.next_multiple_of(alignment) - start) / size_of::<u32>();
+        let mut words = room.slice_mut(skipped..skipped + table.len());
+        stream.memcpy_htod(table, &mut words)?;
         // SAFETY: both are plain C structs, and 0 is a value of each enum in them outside a union.
         let (mut resource, mut sampling): (sys::CUDA_RESOURCE_DESC, sys::CUDA_TEXTURE_DESC) =
             unsafe { std::mem::zeroed() };
@@ -185,22 +194,21 @@ impl Texture {
         resource.res.linear.devPtr = words.device_ptr(stream).0;
         resource.res.linear.format = sys::CUarray_format::CU_AD_FORMAT_UNSIGNED_INT32;
         resource.res.linear.numChannels = 1;
-        resource.res.linear.sizeInBytes = words.num_bytes();
+        resource.res.linear.sizeInBytes = size_of_val(table);
         sampling.flags = sys::CU_TRSF_READ_AS_INTEGER;
         let mut handle = 0;
         // SAFETY: the pointers are valid for the call, and the words live as long as the handle.
         unsafe { sys::cuTexObjectCreate(&mut handle, &resource, &sampling, std::ptr::null()) }
             .result()
             .context("cannot make a texture")?;
-        Ok(Self {
-            handle,
-            _words: words,
-        })
+        Ok(Self { handle, room })
     }
 }
 
 impl Drop for Texture {
     fn drop(&mut self) {
+        // After an error, a launch may still be queued.
+        _ = self.room.stream().synchronize();
         // SAFETY: the handle is this texture's own, and each launch that used it was waited for.
         unsafe { sys::cuTexObjectDestroy(self.handle) };
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use cbank_bench::{Gpu, Measurements, Progress, Validation};
+use cbank_bench::{Gpu, Measurements, Progress, Report, Validation};
 use cbank_model::Profile;
 use cbank_opt::Options;
 use indicatif::{ProgressBar, ProgressFinish};
@@ -61,7 +61,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 fn measure(gpu: &mut Gpu, folder: &Path) -> Result<ExitCode> {
     let measurements = with_progress_bar(|progress| Measurements::take(gpu, progress))?;
     let report = measurements.report();
-    terminal::print(&format!("{report}\n"))?;
+    print(&report)?;
     write(
         folder,
         "measurements.json",
@@ -77,13 +77,20 @@ fn measure(gpu: &mut Gpu, folder: &Path) -> Result<ExitCode> {
 
 fn validate(gpu: &mut Gpu, profile: &Profile, seed: u64, folder: &Path) -> Result<ExitCode> {
     let validation = with_progress_bar(|progress| Validation::take(gpu, seed, progress))?;
-    terminal::print(&format!("{}\n", validation.report(profile)))?;
+    print(&validation.report(profile))?;
     write(
         folder,
         "validation.json",
         &serde_json::to_string(&validation)?,
     )?;
     Ok(ExitCode::from(u8::from(!validation.confirms(profile))))
+}
+
+/// A report quotes the device's name, which may come from a profile file.
+fn print(report: &Report) -> Result<()> {
+    let text = format!("{report}\n");
+    let lines = text.lines().map(|line| terminal::plain(line) + "\n");
+    Ok(terminal::print(&String::from_iter(lines))?)
 }
 
 fn with_progress_bar<T>(work: impl FnOnce(Progress) -> T) -> T {
