@@ -24,18 +24,28 @@ pub fn columns<const N: usize>(rows: &[[String; N]], numbers: usize) -> String {
     rows.iter().map(line).collect()
 }
 
-/// Writes [`columns`] under their headings, indented.
+/// [`columns`] under their headings, indented.
+pub fn headed<const N: usize>(
+    indent: &str,
+    headings: [&str; N],
+    numbers: usize,
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let rows = Vec::from_iter([headings.map(String::from)].into_iter().chain(rows));
+    let text = columns(&rows, numbers);
+    text.lines()
+        .map(|line| format!("{indent}{line}\n"))
+        .collect()
+}
+
+/// Writes a [`headed`] table into a report.
 pub fn write<const N: usize>(
     out: &mut impl Write,
     headings: [&str; N],
     numbers: usize,
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> io::Result<()> {
-    let rows: Vec<_> = [headings.map(String::from)]
-        .into_iter()
-        .chain(rows)
-        .collect();
-    (columns(&rows, numbers).lines()).try_for_each(|line| writeln!(out, "    {line}"))
+    out.write_all(headed("    ", headings, numbers, rows).as_bytes())
 }
 
 #[cfg(test)]

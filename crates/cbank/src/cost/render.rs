@@ -7,8 +7,10 @@ use serde_json::{Map, Value, json};
 
 use super::pattern::Warp;
 use super::{Answer, Served};
-use crate::table::columns;
+use crate::table::headed;
 use crate::terminal::{count, plain};
+
+const INDENT: &str = "  ";
 
 fn distinct(warp: &Warp) -> usize {
     warp.lanes.iter().collect::<BTreeSet<_>>().len()
@@ -27,19 +29,6 @@ fn arithmetic(sum: Sum) -> String {
         (true, _) => format!("{count} x {each} = {total}"),
         _ => format!("{base} + {count} x {each} = {total}"),
     }
-}
-
-fn indented<const N: usize>(
-    headings: [&str; N],
-    rows: impl Iterator<Item = [String; N]>,
-) -> String {
-    let rows: Vec<_> = std::iter::once(headings.map(String::from))
-        .chain(rows)
-        .collect();
-    columns(&rows, 0)
-        .lines()
-        .map(|line| format!("  {line}\n"))
-        .collect()
 }
 
 pub fn text(answer: &Answer) -> String {
@@ -73,8 +62,10 @@ pub fn text(answer: &Answer) -> String {
             "latency, warm",
             "latency, cold",
         ];
-        text += &indented(
+        text += &headed(
+            INDENT,
             headings,
+            0,
             served
                 .iter()
                 .map(|it| warp_row(it.placement, &it.warps[index])),
@@ -91,8 +82,12 @@ pub fn text(answer: &Answer) -> String {
         });
         [placement.to_string(), cost]
     };
-    text + &indented(["placement", "cycles"], Placement::ALL.iter().map(total))
-        + &format!("best: {}\n", answer.best())
+    text + &headed(
+        INDENT,
+        ["placement", "cycles"],
+        0,
+        Placement::ALL.iter().map(total),
+    ) + &format!("best: {}\n", answer.best())
 }
 
 fn warp_row(placement: Placement, cost: &WarpCost) -> [String; 6] {
