@@ -12,6 +12,19 @@ use serde::de::DeserializeOwned;
 
 const DEPOSIT_EXTENSION: &str = "deposit";
 
+/// For formats that are ASCII apart from their comments, which may be in any encoding.
+pub fn read_text(mut file: impl Read) -> Result<String> {
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
+    ensure!(
+        !matches!(bytes[..], [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]),
+        "it is UTF-16 text: save it as UTF-8"
+    );
+    let lossy =
+        |error: std::string::FromUtf8Error| String::from_utf8_lossy(error.as_bytes()).into_owned();
+    Ok(String::from_utf8(bytes).unwrap_or_else(lossy))
+}
+
 pub fn read_ptx(path: &Path) -> Result<String> {
     let read = || {
         let file = File::open(path)?;
@@ -21,9 +34,7 @@ pub fn read_ptx(path: &Path) -> Result<String> {
             "it is larger than the limit of {mebibytes} MiB"
         );
         // A pipe has no length. One byte too many lets the reader refuse it.
-        let mut text = String::new();
-        file.take(limit + 1).read_to_string(&mut text)?;
-        Ok(text)
+        read_text(file.take(limit + 1))
     };
     read().with_context(|| format!("cannot read {} as PTX text", path.display()))
 }
@@ -41,6 +52,7 @@ pub fn replace(path: &Path, contents: &str) -> Result<()> {
         }
         let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
         let permissions = existing.map_or(Permissions::from_mode(0o666), |it| it.permissions());
+        let _no_half_file = crate::tools::postpone_signals();
         let mut builder = tempfile::Builder::new();
         builder.prefix(".cbank-").permissions(permissions);
         let mut file = builder.tempfile_in(target.parent().unwrap_or(&target))?;

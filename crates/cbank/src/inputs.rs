@@ -214,10 +214,7 @@ fn compile(
     flags: &[OsString],
     folder: &Path,
 ) -> Result<Vec<(PathBuf, Vec<PathBuf>)>> {
-    ensure!(
-        !source.to_string_lossy().contains(['$', '`', '"', '\\']),
-        "nvcc passes paths through a shell, so this one cannot hold $, `, \" or \\"
-    );
+    Nvcc::check_source_path(source)?;
     let fatbin = folder.join("device.fatbin");
     let mut nvcc = Nvcc::find()?.command();
     nvcc.args(["--fatbin", "--keep", "--keep-dir"]).arg(folder);

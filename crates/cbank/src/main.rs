@@ -59,10 +59,13 @@ fn main() -> ExitCode {
 
 fn run(arguments: &[OsString]) -> anyhow::Result<ExitCode> {
     if let Some(folder) = nvcc::hook::job_folder(arguments) {
+        let _scratch = tools::Scratch::open()?;
         return nvcc::hook::run(&folder, &arguments[1..]);
     }
     let (own, compiler) = nvcc::split_command_line(arguments);
-    match Cli::parse_from(own).verb {
+    let verb = Cli::parse_from(own).verb;
+    let _scratch = tools::Scratch::open()?;
+    match verb {
         Verb::Nvcc(arguments) => nvcc::run(arguments, compiler),
         Verb::Optimize(arguments) => optimize::run(arguments),
         Verb::Tune(arguments) => tune::run(&arguments),

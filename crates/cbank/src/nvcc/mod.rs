@@ -4,6 +4,7 @@
 //! variables itself, points `CICC_PATH` at a folder where `cicc` is a link to cbank, and tells nvcc to
 //! leave the profile alone. Both the SASS and the embedded PTX then come from the rewritten file.
 
+mod ccache;
 pub mod hook;
 mod job;
 mod log;
@@ -13,13 +14,13 @@ use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
-use std::process::ExitCode;
+use std::process::{Command, ExitCode, ExitStatus};
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 use tempfile::TempPath;
 
 use crate::settings::Settings;
-use crate::tools::{self, Nvcc, Steps};
+use crate::tools::{self, Nvcc, Steps, has_flag};
 use crate::{files, terminal};
 use job::{Job, Outcome};
 use log::Level;
@@ -28,10 +29,11 @@ use trial::Trial;
 /// Run nvcc, and speed up the constant reads in what it compiles
 ///
 /// Everything after cbank's own options goes to nvcc. In place of `nvcc` you can give its path, so
-/// cbank also works as a compiler launcher.
+/// cbank also works as a compiler launcher. `cbank ccache nvcc` caches what it builds, and takes
+/// cbank's settings only from their variables.
 #[derive(clap::Args)]
 #[command(
-    override_usage = "cbank nvcc [OPTIONS] <NVCC_ARGS>...\n       cbank /path/to/nvcc <NVCC_ARGS>...",
+    override_usage = "cbank nvcc [OPTIONS] <NVCC_ARGS>...\n       cbank /path/to/nvcc <NVCC_ARGS>...\n       cbank ccache nvcc <NVCC_ARGS>...",
     after_help = "Examples:
   cbank nvcc -arch=sm_90 app.cu -o app
   CBANK_PLACE=fast make NVCC='cbank nvcc'
@@ -51,12 +53,15 @@ pub struct Arguments {
 ///
 /// The second part is the compiler and its arguments, and is empty for any other verb.
 pub fn split_command_line(words: &[OsString]) -> (Vec<OsString>, Vec<OsString>) {
-    let names_nvcc = |word: &OsString| {
-        let name = Path::new(word).file_name().unwrap_or_default();
-        name.as_encoded_bytes().starts_with(b"nvcc")
-    };
+    let names_cache = |word: &OsString| matches!(program_name(word), b"ccache" | b"sccache");
+    if words
+        .get(1)
+        .is_some_and(|word| names_cache(word) || ccache::started_cbank())
+    {
+        return (vec![words[0].clone(), "nvcc".into()], words[1..].to_vec());
+    }
     let start = skip_own_options(words, 1);
-    if !words.get(start).is_some_and(names_nvcc) {
+    if !words.get(start).is_some_and(|word| names_nvcc(word)) {
         return (words.to_vec(), Vec::new());
     }
     let mut end = skip_own_options(words, start + 1);
@@ -71,6 +76,17 @@ pub fn split_command_line(words: &[OsString]) -> (Vec<OsString>, Vec<OsString>) 
     ]
     .concat();
     (own, [&words[start..=start], &words[end..]].concat())
+}
+
+fn program_name(word: &OsStr) -> &[u8] {
+    Path::new(word)
+        .file_name()
+        .unwrap_or_default()
+        .as_encoded_bytes()
+}
+
+fn names_nvcc(word: &OsStr) -> bool {
+    program_name(word).starts_with(b"nvcc")
 }
 
 fn skip_own_options(words: &[OsString], mut at: usize) -> usize {
@@ -89,17 +105,49 @@ pub fn run(arguments: Arguments, compiler: Vec<OsString>) -> Result<ExitCode> {
     let level = Level::parse(arguments.log.as_deref())?;
     arguments.settings.options()?;
     Trial::current().map(|it| it.note_launch()).transpose()?;
+    match compiler.first().map(|word| program_name(word)) {
+        Some(b"sccache") => bail!(
+            "sccache runs nvcc's steps itself, so cbank cannot take part: use `cbank ccache nvcc`, or no cache"
+        ),
+        Some(b"ccache") => {
+            ensure!(
+                compiler.get(1).is_some_and(|word| names_nvcc(word)),
+                "`cbank ccache` has to be followed by nvcc or its path"
+            );
+            match Trial::current() {
+                // `cbank tune` has to see every compilation.
+                Some(_) => build(&compiler[1..], arguments.settings, level),
+                None => ccache::run(&compiler, &arguments),
+            }
+        }
+        // ccache also puts its prefix before a host compiler that is a link to it.
+        Some(_) if !names_nvcc(&compiler[0]) => {
+            tools::run(Command::new(&compiler[0]).args(&compiler[1..])).map(tools::exit_code)
+        }
+        _ => {
+            if ccache::is_in_front() {
+                level.warn("ccache runs cbank, so it will serve stale code when a setting or the plan changes: use `cbank ccache nvcc`");
+            }
+            build(&compiler, arguments.settings, level)
+        }
+    }
+}
+
+fn build(compiler: &[OsString], settings: Settings, level: Level) -> Result<ExitCode> {
     let (nvcc, flags) = match compiler.split_first() {
         Some((path, flags)) if path != "nvcc" => (Nvcc::at(path), flags),
         _ => (Nvcc::find()?, compiler.get(1..).unwrap_or_default()),
     };
+    ensure!(
+        !nvcc.leads_back_to_cbank(),
+        "the nvcc that cbank finds is a script that runs cbank again: make it run `cbank /path/to/nvcc`"
+    );
     let (flags, _kept_until_the_end) = save_piped_options(flags)?;
     let flags = &flags[..];
-    let only_lists_steps = flags
-        .iter()
-        .any(|flag| flag == "--dryrun" || flag == "-dryrun");
+    let compiles_nothing =
+        has_flag(flags, ["--dryrun", "-dryrun"]) || has_flag(flags, ["--clean-targets", "-clean"]);
     // If nvcc refuses the arguments, the real run will say why in its own words.
-    let steps = match only_lists_steps {
+    let steps = match compiles_nothing {
         true => Ok(Steps::default()),
         false => nvcc.dry_run(flags),
     };
@@ -112,12 +160,12 @@ pub fn run(arguments: Arguments, compiler: Vec<OsString>) -> Result<ExitCode> {
                 ));
             }
             match steps.units.is_empty() {
-                true => tools::run(nvcc.command().args(flags))?,
-                false => run_hooked(&nvcc, flags, steps, arguments.settings, level)?,
+                true => run_nvcc(&mut nvcc.command(), flags)?,
+                false => run_hooked(&nvcc, flags, steps, settings, level)?,
             }
         }
         Err(error) => {
-            let status = tools::run(nvcc.command().args(flags))?;
+            let status = run_nvcc(&mut nvcc.command(), flags)?;
             if status.success() {
                 level.warn(format_args!("nothing was optimized: {error:#}"));
             }
@@ -127,16 +175,37 @@ pub fn run(arguments: Arguments, compiler: Vec<OsString>) -> Result<ExitCode> {
     Ok(tools::exit_code(status))
 }
 
+fn run_nvcc(command: &mut Command, flags: &[OsString]) -> Result<ExitStatus> {
+    if has_flag(flags, ["--run", "-run"]) {
+        // What the user's program leaves in its temporary folder is not cbank's to remove.
+        command.env("TMPDIR", std::env::temp_dir());
+    }
+    tools::run(command.args(flags))
+}
+
 /// nvcc runs twice, and an options file that is a pipe can be read only once.
 fn save_piped_options(flags: &[OsString]) -> Result<(Vec<OsString>, Vec<TempPath>)> {
     let (mut flags, mut copies) = (flags.to_vec(), Vec::new());
-    for at in 1..flags.len() {
-        let is_pipe = || fs::metadata(&flags[at]).is_ok_and(|it| it.file_type().is_fifo());
-        if (flags[at - 1] == "-optf" || flags[at - 1] == "--options-file") && is_pipe() {
-            let copy = tempfile::NamedTempFile::with_prefix("cbank-")?.into_temp_path();
-            fs::write(&copy, fs::read(&flags[at])?)?;
-            flags[at] = copy.as_os_str().to_owned();
-            copies.push(copy);
+    for at in 0..flags.len() {
+        let is_flag = |word: &str| matches!(word, "-optf" | "--options-file");
+        let word = flags[at].to_str().unwrap_or_default();
+        let (flag, list) = match word.split_once('=') {
+            Some((flag, _)) if is_flag(flag) => word.split_at(flag.len() + 1),
+            _ if at > 0 && flags[at - 1].to_str().is_some_and(is_flag) => ("", word),
+            _ => continue,
+        };
+        let mut files: Vec<OsString> = list.split(',').map(OsString::from).collect();
+        let saved_before = copies.len();
+        for file in &mut files {
+            if fs::metadata(&file).is_ok_and(|it| it.file_type().is_fifo()) {
+                let copy = tempfile::NamedTempFile::new()?.into_temp_path();
+                fs::write(&copy, fs::read(&file)?)?;
+                *file = copy.as_os_str().to_owned();
+                copies.push(copy);
+            }
+        }
+        if copies.len() > saved_before {
+            flags[at] = OsString::from_iter([flag.as_ref(), &*files.join(OsStr::new(","))]);
         }
     }
     Ok((flags, copies))
@@ -148,19 +217,16 @@ fn run_hooked(
     steps: Steps,
     settings: Settings,
     level: Level,
-) -> Result<std::process::ExitStatus> {
+) -> Result<ExitStatus> {
     let cicc = Path::new(steps.variable("CICC_PATH").unwrap_or(OsStr::new(""))).join("cicc");
-    if flags.iter().any(|flag| flag == "-v" || flag == "--verbose") {
+    if has_flag(flags, ["--verbose", "-v"]) {
         // nvcc lists these only when it reads its profile, and CMake looks for them.
         for (name, value) in &steps.environment {
             terminal::print_aside(&format!("#$ {}={}\n", name.display(), value.display()));
         }
     }
-    let mut command = nvcc.command();
-    command
-        .arg("--dont-use-profile")
-        .args(flags)
-        .envs(steps.environment);
+    let mut command = nvcc.uncached_command();
+    command.arg("--dont-use-profile").envs(steps.environment);
     let job = Job {
         cicc: cicc.into(),
         units: steps.units,
@@ -168,7 +234,7 @@ fn run_hooked(
         wants_tables: level >= Level::Debug,
     };
     let folder = job.publish()?;
-    let status = tools::run(command.env("CICC_PATH", folder.path()))?;
+    let status = run_nvcc(command.env("CICC_PATH", folder.path()), flags)?;
     let mut outcomes: Vec<Outcome> = files::deposits(folder.path())?;
     outcomes.sort();
     if outcomes.is_empty() && status.success() {

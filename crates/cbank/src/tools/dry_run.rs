@@ -34,6 +34,13 @@ pub fn flag_value<'w>(words: &'w [OsString], flag: &str) -> Option<&'w OsStr> {
     words.get(position + 1).map(OsString::as_os_str)
 }
 
+/// Whether one of the words is a flag, in its long or its short spelling.
+pub fn has_flag(words: &[OsString], spellings: [&str; 2]) -> bool {
+    words
+        .iter()
+        .any(|word| spellings.iter().any(|it| word == it))
+}
+
 impl Steps {
     pub fn parse(listing: &[u8]) -> Self {
         let mut steps = Self::default();

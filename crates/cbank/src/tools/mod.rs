@@ -2,6 +2,7 @@
 
 mod capture;
 mod dry_run;
+mod scratch;
 mod supervise;
 mod targets;
 
@@ -13,7 +14,8 @@ use std::process::{Command, ExitCode, ExitStatus, Stdio};
 use anyhow::{Context, Result, ensure};
 
 pub use capture::{capture, disassemble};
-pub use dry_run::{Steps, Unit, flag_value};
+pub use dry_run::{Steps, Unit, flag_value, has_flag};
+pub use scratch::{Scratch, postpone_signals};
 pub use supervise::{supervise, supervise_group};
 pub use targets::Targets;
 
@@ -30,10 +32,11 @@ pub fn find(name: &str) -> Result<PathBuf> {
     })
 }
 
-/// Runs a program on the user's own terminal.
+/// Runs a program on the user's own terminal. A signal that stops cbank goes to the program first.
 pub fn run(command: &mut Command) -> Result<ExitStatus> {
-    let status = command.status();
-    status.with_context(|| format!("cannot run {}", command.get_program().display()))
+    let ended = supervise(command)?;
+    ended.interrupt.inspect(|&signal| scratch::die_of(signal));
+    Ok(ended.status)
 }
 
 /// A program's status as cbank's own, with a signal reported as a shell would.
@@ -41,6 +44,9 @@ pub fn exit_code(status: ExitStatus) -> ExitCode {
     let code = status.code().or(status.signal().map(|signal| 128 + signal));
     ExitCode::from(code.unwrap_or(1) as u8)
 }
+
+/// Tells a process which nvcc it runs under.
+const RUNNING_NVCC: &str = "CBANK_RUNNING_NVCC";
 
 pub struct Nvcc(PathBuf);
 
@@ -54,7 +60,25 @@ impl Nvcc {
     }
 
     pub fn command(&self) -> Command {
-        Command::new(&self.0)
+        let mut command = Command::new(&self.0);
+        // nvcc names its files by process number, which containers can share, and leaves them on SIGTERM.
+        command.env("TMPDIR", tempfile::env::temp_dir());
+        command.env(RUNNING_NVCC, &self.0);
+        command
+    }
+
+    /// The same, past the cache if this nvcc is a link to ccache, which knows nothing of cbank's settings.
+    pub fn uncached_command(&self) -> Command {
+        let mut command = self.command();
+        command
+            .env("CCACHE_DISABLE", "1")
+            .env_remove("CCACHE_PREFIX");
+        command
+    }
+
+    /// Whether this is a script that started cbank, after another cbank had started it as nvcc.
+    pub fn leads_back_to_cbank(&self) -> bool {
+        std::env::var_os(RUNNING_NVCC).is_some_and(|running| running == self.0)
     }
 
     /// Another program of the same toolkit.
@@ -66,9 +90,18 @@ impl Nvcc {
             .unwrap_or_else(|| name.into())
     }
 
+    pub fn check_source_path(source: &Path) -> Result<()> {
+        ensure!(
+            !source.to_string_lossy().contains(['$', '`', '"', '\\']),
+            "nvcc passes paths through a shell, so this one cannot hold $, `, \" or \\"
+        );
+        Ok(())
+    }
+
     /// nvcc's own diagnostics go to the terminal.
     pub fn compile_to_ptx(&self, source: &Path, flags: &[OsString]) -> Result<String> {
-        let folder = tempfile::Builder::new().prefix("cbank-").tempdir()?;
+        Self::check_source_path(source).with_context(|| source.display().to_string())?;
+        let folder = tempfile::tempdir()?;
         let output = folder.path().join("module.ptx");
         let status = run(self
             .command()
@@ -98,7 +131,7 @@ impl Nvcc {
         let arguments = (0..arguments.len())
             .filter(|&at| !is_dropped(at))
             .map(|at| &arguments[at]);
-        let mut command = self.command();
+        let mut command = self.uncached_command();
         let output = command
             .arg("--dryrun")
             .args(arguments)

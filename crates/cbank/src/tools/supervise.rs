@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode, ExitStatus};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::Duration;
 use std::{io, mem, ptr, thread};
 
@@ -50,7 +50,9 @@ fn cannot_run(command: &Command) -> String {
 
 fn run(command: &mut Command, is_group: bool, limit: Option<Duration>) -> io::Result<Ended> {
     let mut signals = SignalsInfo::<WithRawSiginfo>::new(&*PASSED_ON)?;
-    let _busy = Busy::new();
+    let busy = Busy::new();
+    // A signal that came a moment ago would never reach the child.
+    drop(super::postpone_signals());
     let mut child = command.spawn()?;
     let (id, handle) = (child.id() as libc::pid_t, signals.handle());
     // SAFETY: `kill` touches no memory.
@@ -76,6 +78,7 @@ fn run(command: &mut Command, is_group: bool, limit: Option<Duration>) -> io::Re
         handle.close();
         status
     })?;
+    drop(busy);
     signals.pending().for_each(|signal| note(signal.si_signo));
     Ok(Ended { status, interrupt })
 }
@@ -85,11 +88,15 @@ fn is_from_the_keyboard(signal: &siginfo_t) -> bool {
     signal.si_code == libc::SI_KERNEL && signal.si_signo != SIGHUP
 }
 
-/// While no child runs, each signal does what it did before cbank caught it.
-static IS_IDLE: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| Arc::new(true.into()));
+static IS_IDLE: AtomicBool = AtomicBool::new(true);
+
+/// While no child runs, a signal ends cbank.
+pub(super) fn is_idle() -> bool {
+    IS_IDLE.load(Ordering::SeqCst)
+}
 
 /// A signal that cbank was started to ignore, as under `nohup`, stays ignored for the child too.
-static PASSED_ON: LazyLock<Vec<c_int>> = LazyLock::new(|| {
+pub(super) static PASSED_ON: LazyLock<Vec<c_int>> = LazyLock::new(|| {
     let is_ignored = |signal| {
         // SAFETY: zeros are a valid `sigaction`, and with no new action the call only reads.
         unsafe {
@@ -100,7 +107,6 @@ static PASSED_ON: LazyLock<Vec<c_int>> = LazyLock::new(|| {
     };
     (STOPPING.into_iter().chain([SIGUSR1, SIGUSR2]))
         .filter(|&signal| !is_ignored(signal))
-        .filter(|&it| signal_hook::flag::register_conditional_default(it, IS_IDLE.clone()).is_ok())
         .collect()
 });
 

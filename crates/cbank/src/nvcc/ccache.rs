@@ -1,0 +1,85 @@
+//! `cbank ccache nvcc`: has ccache compile through cbank, and tells it what else the result depends on.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::process::parent_id;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+use std::{env, fs};
+
+use anyhow::{Result, ensure};
+
+use super::{Arguments, program_name};
+use crate::tools;
+
+/// ccache splits its prefix at spaces, so it gets a bare name to find on `PATH`.
+const LINK_TO_CBANK: &str = "cbank-behind-ccache";
+
+/// Whether this process is the prefix that [`run`] gave ccache.
+pub fn started_cbank() -> bool {
+    let name = env::args_os().next().unwrap_or_default();
+    program_name(&name) == LINK_TO_CBANK.as_bytes()
+}
+
+/// Whether the user put ccache before cbank, where it knows nothing of the settings.
+pub fn is_in_front() -> bool {
+    let parent = fs::read_to_string(format!("/proc/{}/comm", parent_id()));
+    parent.is_ok_and(|name| name.trim_end() == "ccache") && !started_cbank()
+}
+
+/// `words` are ccache, nvcc and the arguments.
+pub fn run(words: &[OsString], arguments: &Arguments) -> Result<ExitCode> {
+    let (ccache, mut words) = (&words[0], words[1..].to_vec());
+    if words[0] == "nvcc" {
+        words[0] = tools::find("nvcc")?.into();
+    }
+    let folder = tempfile::tempdir()?;
+    let (link, key) = (folder.path().join(LINK_TO_CBANK), folder.path().join("key"));
+    std::os::unix::fs::symlink(env::current_exe()?, &link)?;
+    fs::write(&key, dependencies(&words[1..], arguments)?)?;
+
+    let appended = |list: OsString, paths: &[&Path]| {
+        let own = (!list.is_empty()).then(|| env::split_paths(&list));
+        env::join_paths(
+            own.into_iter()
+                .flatten()
+                .chain(paths.iter().map(PathBuf::from)),
+        )
+    };
+    let path = appended(env::var_os("PATH").unwrap_or_default(), &[folder.path()])?;
+    let hashed = appended(configured_extra_files(ccache)?, &[&link, &key])?;
+    let mut command = Command::new(ccache);
+    command.args(words).env("PATH", path);
+    command
+        .env("CCACHE_PREFIX", LINK_TO_CBANK)
+        .env("CCACHE_EXTRAFILES", hashed);
+    // ccache runs nvcc's preprocessor by itself.
+    command.env("TMPDIR", tempfile::env::temp_dir());
+    Ok(tools::exit_code(tools::run(&mut command)?))
+}
+
+/// All that steers cbank, as text. The log level counts because ccache replays standard error.
+fn dependencies(flags: &[OsString], arguments: &Arguments) -> Result<String> {
+    let Arguments { settings, log } = arguments;
+    // Any word may be the source, beside which a plan may lie.
+    let mut plans = Vec::from_iter(
+        flags
+            .iter()
+            .filter_map(|it| settings.plan.locate(it.as_ref())),
+    );
+    plans.dedup();
+    let plans = Vec::from_iter(plans.iter().map(|path| fs::read(path).ok()));
+    Ok(format!("{:?}\n{log:?}\n{plans:?}", settings.options()?))
+}
+
+/// The variable would override what ccache.conf lists.
+fn configured_extra_files(ccache: &OsString) -> Result<OsString> {
+    let output =
+        tools::capture(Command::new(ccache).args(["--get-config", "extra_files_to_hash"]))?;
+    ensure!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
+    Ok(OsString::from_vec(output.stdout.trim_ascii_end().to_vec()))
+}
