@@ -54,6 +54,8 @@ impl<'a> Binary<'a> {
                 is_ptx: true,
                 ..binary
             })
+        } else if matches!(bytes, [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]) {
+            Err(Error::NotCuda("it is UTF-16 text, and PTX has to be UTF-8"))
         } else if bytes.is_empty() {
             Err(Error::NotCuda("the file is empty"))
         } else {

@@ -14,7 +14,9 @@ const SENSIBLE: std::ops::RangeInclusive<f64> = 1e-6..=1e9;
 impl Profile {
     /// Reads a profile. The error names the cause, and the field or line where there is one.
     pub fn from_json(text: &str) -> Result<Self, String> {
-        let text = text.trim_start_matches('\u{feff}');
+        let text = text
+            .trim_start_matches('\u{feff}')
+            .trim_end_matches(['\0', '\r', '\n']);
         let mut json: Value =
             serde_json::from_str(text).map_err(|error| format!("it is not JSON: {error}"))?;
         match json
@@ -74,7 +76,7 @@ mod tests {
     #[test]
     fn a_profile_survives_its_file_however_that_was_saved() {
         let text = Profile::hopper().to_json();
-        let saved = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+        let saved = format!("\u{feff}{}\0", text.replace('\n', "\r\n"));
         assert_eq!(Profile::from_json(&saved).as_ref(), Ok(Profile::hopper()));
     }
 

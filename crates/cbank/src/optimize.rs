@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, ensure};
 use cbank_opt::{ErrorKind, Optimized, Options, Ptxas};
+use cbank_ptx::{Linkage, Module, Space};
 
 use crate::plan_file::Readers;
 use crate::settings::Settings;
@@ -41,43 +42,43 @@ pub struct Arguments {
     flags: Vec<OsString>,
 }
 
-/// A module, and how its real build assembles it.
-struct Input {
-    ptx: String,
-    /// What errors call it.
-    name: String,
-    relocatable: bool,
-    ptxas: Option<Ptxas>,
-}
-
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let mut options = arguments.settings.options()?;
     let plan_file = arguments.settings.plan.open(&arguments.input)?;
     options.tuning.clone_from(&plan_file.tuning);
-    let input = match arguments.input.extension().is_some_and(|it| it == "cu") {
-        true => compile(&arguments.input, &arguments.flags)?,
-        false => {
-            ensure!(
-                arguments.flags.is_empty(),
-                "flags after `--` are for nvcc, so they need a .cu file"
-            );
-            load(&arguments.input, arguments.relocatable)?
-        }
+    let is_source = arguments.input.extension().is_some_and(|it| it == "cu");
+    ensure!(
+        is_source || arguments.flags.is_empty(),
+        "flags after `--` are for nvcc, so they need a .cu file"
+    );
+    let path = arguments.input.display();
+    let nvcc = is_source.then(Nvcc::find).transpose()?;
+    let (ptx, name) = match &nvcc {
+        Some(nvcc) => (
+            nvcc.compile_to_ptx(&arguments.input, &arguments.flags)?,
+            format!("the PTX of {path}"),
+        ),
+        None => (files::read_ptx(&arguments.input)?, path.to_string()),
     };
-    options.relocatable = arguments.relocatable || input.relocatable;
-    let ptxas = input.ptxas.filter(|_| !arguments.no_ptxas);
-    let optimized = optimize(&input.ptx, &options, ptxas.as_ref());
-    let optimized = optimized.map_err(|error| locate(&input.name, &error))?;
+    let module = Module::parse(&ptx).map_err(|error| locate(&name, &error.into()))?;
+    let build = match &nvcc {
+        Some(nvcc) => Build::of_source(nvcc, &arguments.input, &arguments.flags)?,
+        None => Build::of_ptx(&module, arguments.relocatable),
+    };
+    options.relocatable = arguments.relocatable || build.relocatable;
+    let ptxas = build.ptxas.filter(|_| !arguments.no_ptxas);
+    let optimized = optimize_module(&module, &options, ptxas.as_ref());
+    let optimized = optimized.map_err(|error| locate(&name, &error))?;
 
     plan_file.warn_of_stale_entries(&arguments.input, &Readers::of(&optimized.plan));
     let table = report::table(&optimized.plan);
     match arguments.output {
         Some(path) if path == Path::new("-") => {
-            terminal::print(&optimized.ptx)?;
+            terminal::print(&as_ptxas_reads(&optimized.ptx))?;
             terminal::print_aside(&table);
             return Ok(ExitCode::SUCCESS);
         }
-        Some(path) => files::replace(&path, &optimized.ptx)?,
+        Some(path) => files::replace(&path, &as_ptxas_reads(&optimized.ptx))?,
         None => {}
     }
     terminal::print(&table)?;
@@ -92,39 +93,82 @@ pub fn locate(name: &str, error: &cbank_opt::Error) -> anyhow::Error {
     anyhow!("{name}{line}: {}", error.message())
 }
 
-fn compile(source: &Path, flags: &[OsString]) -> Result<Input> {
-    let nvcc = Nvcc::find()?;
-    let ptx = nvcc.compile_to_ptx(source, flags)?;
-    let mut arguments = flags.to_vec();
-    arguments.extend(["-c".into(), source.into()]);
-    let steps = nvcc.dry_run(&arguments)?;
-    let unit = steps.units.first();
-    Ok(Input {
-        ptx,
-        name: format!("the PTX of {}", source.display()),
-        relocatable: unit.is_some_and(|unit| unit.relocatable),
-        ptxas: unit.map(|unit| unit.targets.assembler(nvcc.beside("ptxas"))),
-    })
+/// Undoes what an editor or NVRTC's buffer adds. ptxas refuses all but ASCII, even in a comment or a path.
+fn as_ptxas_reads(ptx: &str) -> String {
+    let mut text = String::with_capacity(ptx.len());
+    for line in ptx.split_inclusive('\n') {
+        for character in line.chars() {
+            match character {
+                '\u{feff}' | '\0' => {}
+                '\r' if line.ends_with("\r\n") => {}
+                _ if character.is_ascii() => text.push(character),
+                _ if character.is_whitespace() => text.push(' '),
+                // As nvcc spells a path.
+                _ => text.extend(
+                    character
+                        .to_string()
+                        .bytes()
+                        .map(|it| format!("\\{it:03o}")),
+                ),
+            }
+        }
+    }
+    text
 }
 
-fn load(path: &Path, relocatable: bool) -> Result<Input> {
-    let ptx = files::read_ptx(path)?;
-    let ptxas = tools::find("ptxas").ok().and_then(|program| {
-        let module = cbank_ptx::Module::parse(&ptx).ok()?;
-        let separately = (relocatable || module.needs_linking()).then(|| "--compile-only".into());
-        Some(Targets::new(module.target, separately.into_iter().collect()).assembler(program))
-    });
-    Ok(Input {
-        ptx,
-        name: path.display().to_string(),
-        relocatable,
-        ptxas,
-    })
+/// How the real build assembles a module.
+struct Build {
+    relocatable: bool,
+    ptxas: Option<Ptxas>,
+}
+
+impl Build {
+    fn of_source(nvcc: &Nvcc, source: &Path, flags: &[OsString]) -> Result<Self> {
+        let steps = nvcc.dry_run(&[flags, &["-c".into(), source.into()]].concat())?;
+        let unit = steps.units.first();
+        Ok(Self {
+            relocatable: unit.is_some_and(|unit| unit.relocatable),
+            ptxas: unit.map(|unit| unit.targets.assembler(nvcc.beside("ptxas"))),
+        })
+    }
+
+    fn of_ptx(module: &Module, relocatable: bool) -> Self {
+        let whole = Targets::new(module.target, Vec::new());
+        let separate = Targets::new(module.target, vec!["--compile-only".into()]);
+        let ptxas = tools::find("ptxas").ok().map(|program| match () {
+            () if !relocatable && !module.needs_linking() => whole.assembler(program),
+            () if relocatable || has_imports(module) => separate.assembler(program),
+            // clang exports every function, so this may be either, and the limits have to hold in both.
+            () => separate.add_as_forecasts(whole.assembler(program)),
+        });
+        Self { relocatable, ptxas }
+    }
+}
+
+/// Whether it uses anything that neither it nor the driver defines.
+fn has_imports(module: &Module) -> bool {
+    let is_in_driver = |name| matches!(name, "vprintf" | "malloc" | "free" | "__assertfail");
+    module
+        .variables
+        .iter()
+        .any(|it| it.linkage == Linkage::Extern && it.space != Space::Shared)
+        || module
+            .functions
+            .iter()
+            .any(|it| it.body.is_none() && !is_in_driver(it.name))
+}
+
+pub fn optimize(
+    ptx: &str,
+    options: &Options,
+    ptxas: Option<&Ptxas>,
+) -> Result<Optimized, cbank_opt::Error> {
+    optimize_module(&Module::parse(ptx)?, options, ptxas)
 }
 
 /// A ptxas that is too old or too new for the module is as good as none.
-pub fn optimize(
-    ptx: &str,
+fn optimize_module(
+    module: &Module,
     options: &Options,
     ptxas: Option<&Ptxas>,
 ) -> Result<Optimized, cbank_opt::Error> {
@@ -136,12 +180,12 @@ pub fn optimize(
         );
         is_rejection && causes.iter().any(|it| error.message().contains(it))
     };
-    match ptxas.map(|ptxas| cbank_opt::optimize_with(ptx, options, ptxas)) {
+    match ptxas.map(|ptxas| cbank_opt::optimize_module(module, options, Some(ptxas))) {
         Some(Err(error)) if is_mismatch(&error) => {
             terminal::say(format_args!("going on without ptxas: {error}"))
         }
         Some(result) => return result,
         None => {}
     }
-    cbank_opt::optimize(ptx, options)
+    cbank_opt::optimize_module(module, options, None)
 }

@@ -14,7 +14,7 @@ use cbank_opt::Options;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use crate::settings::{Format, ProfileFile, parse_arch};
-use crate::terminal;
+use crate::{files, terminal};
 use pattern::{Line, Reads};
 
 /// Work out what a read costs from each placement, given the addresses that lanes read
@@ -118,10 +118,11 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 fn read_input(arguments: &Arguments) -> Result<Reads> {
     let parse = |lines: Vec<Line>| pattern::parse(&lines, arguments.width, arguments.table);
     let parse_file = |path: &PathBuf| {
-        let text = std::fs::read_to_string(path)
-            .with_context(|| format!("cannot read {}", path.display()))?;
-        let lines = text.trim_start_matches('\u{feff}').lines();
-        let lines = (1..).zip(lines.flat_map(|line| line.split('\r')));
+        let read = || files::read_text(std::fs::File::open(path)?);
+        let text = read().with_context(|| format!("cannot read {}", path.display()))?;
+        // Some programs quote every cell.
+        let text = text.replace(['\u{feff}', '\0', '"'], "");
+        let lines = (1..).zip(text.lines().flat_map(|line| line.split('\r')));
         let place = |number| format!("{}:{number}", path.display());
         parse(
             lines

@@ -138,8 +138,8 @@ impl Reader {
             .split([',', ';', ' ', '\t'])
             .filter(|it| !it.is_empty())
             .collect();
-        let is_list = groups.len() > 1 && groups.iter().all(|group| parse_number(group).is_some());
-        let is_one_address = groups.len() == 1 && parse_number(groups[0]).is_some();
+        let is_list = groups.len() > 1 && groups.iter().all(|group| parse_cell(group).is_some());
+        let is_one_address = groups.len() == 1 && parse_cell(groups[0]).is_some();
         match () {
             () if is_one_address => lane_groups(&[&format!("{WARP_SIZE}@{text}")]),
             () if is_list || text.contains(['@', ',', ';']) => lane_groups(&groups),
@@ -180,12 +180,22 @@ impl Reader {
     }
 }
 
+/// An address, which NumPy or a spreadsheet may have written as `4.0` or `4e+00`.
+fn parse_cell(text: &str) -> Option<u64> {
+    // `1.000` is a thousand in much of the world.
+    let is_ambiguous = text.ends_with(".000");
+    let number = text.parse::<f64>().ok().filter(|_| !is_ambiguous);
+    let whole =
+        number.filter(|&it| it >= 0.0 && it.fract() == 0.0 && text.contains(['.', 'e', 'E']));
+    parse_number(text).or(whole.map(|it| it as u64))
+}
+
 /// Each group is `LANES@ADDRESS`, or an address for one lane.
 fn lane_groups(groups: &[&str]) -> Result<Vec<u64>> {
     let mut lanes = Vec::new();
     for group in groups {
         let (count, address) = group.split_once('@').unwrap_or(("1", group));
-        let numbers = parse_number(count).zip(parse_number(address));
+        let numbers = parse_number(count).zip(parse_cell(address));
         let (count, address) = numbers
             .with_context(|| format!("`{group}` is not LANES@ADDRESS, such as 24@0xFF20"))?;
         let room = u64::from(WARP_SIZE) - lanes.len() as u64;

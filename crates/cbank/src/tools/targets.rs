@@ -66,14 +66,24 @@ impl Targets {
     }
 
     pub fn assembler(&self, program: impl Into<PathBuf>) -> Ptxas {
-        let at_run_time = |arch: &dyn std::fmt::Display| {
-            [&[format!("-arch=sm_{arch}").into()], &self.driver_flags[..]].concat()
-        };
         let mut ptxas = self.built.iter().fold(Ptxas::new(program), Ptxas::target);
         if self.built.is_empty() {
-            ptxas = ptxas.target(at_run_time(&self.name));
+            ptxas = ptxas.target(self.at_run_time(&self.name));
         }
-        let later = self.later.iter().map(|arch| at_run_time(arch));
+        self.add_later(ptxas)
+    }
+
+    /// Makes another assembler keep its promises also where a driver compiles the PTX in this way.
+    pub fn add_as_forecasts(&self, ptxas: Ptxas) -> Ptxas {
+        self.add_later(ptxas.jit_target(self.at_run_time(&self.name)))
+    }
+
+    fn add_later(&self, ptxas: Ptxas) -> Ptxas {
+        let later = self.later.iter().map(|arch| self.at_run_time(arch));
         later.fold(ptxas, Ptxas::jit_target)
+    }
+
+    fn at_run_time(&self, arch: impl std::fmt::Display) -> Vec<OsString> {
+        [&[format!("-arch=sm_{arch}").into()], &self.driver_flags[..]].concat()
     }
 }
