@@ -2,6 +2,7 @@
 
 mod bench;
 mod check;
+mod completions;
 mod cost;
 mod explain;
 mod files;
@@ -47,6 +48,7 @@ enum Verb {
     Explain(explain::Arguments),
     Cost(cost::Arguments),
     Bench(bench::Arguments),
+    Completions(completions::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -74,5 +76,6 @@ fn run(arguments: &[OsString]) -> anyhow::Result<ExitCode> {
         Verb::Cost(arguments) => cost::run(&arguments),
         Verb::Bench(arguments) => bench::run(&arguments),
         Verb::Explain(arguments) => explain::run(&arguments),
+        Verb::Completions(arguments) => completions::run(&arguments),
     }
 }
