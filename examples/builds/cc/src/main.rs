@@ -1,0 +1,7 @@
+unsafe extern "C" {
+    safe fn try_lookup() -> i32;
+}
+
+fn main() {
+    std::process::exit(try_lookup());
+}

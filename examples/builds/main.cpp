@@ -1,0 +1,3 @@
+extern "C" int try_lookup();
+
+int main() { return try_lookup(); }
