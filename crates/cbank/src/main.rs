@@ -2,6 +2,7 @@
 
 mod bench;
 mod check;
+mod completions;
 mod cost;
 mod explain;
 mod files;
@@ -52,6 +53,7 @@ enum Verb {
     Explain(explain::Arguments),
     Cost(cost::Arguments),
     Bench(bench::Arguments),
+    Completions(completions::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -64,10 +66,13 @@ fn main() -> ExitCode {
 
 fn run(arguments: &[OsString]) -> anyhow::Result<ExitCode> {
     if let Some(folder) = nvcc::hook::job_folder(arguments) {
+        let _scratch = tools::Scratch::open()?;
         return nvcc::hook::run(&folder, &arguments[1..]);
     }
     let (own, compiler) = nvcc::split_command_line(arguments);
-    match Cli::parse_from(own).verb {
+    let verb = Cli::parse_from(own).verb;
+    let _scratch = tools::Scratch::open()?;
+    match verb {
         Verb::Nvcc(arguments) => nvcc::run(arguments, compiler),
         Verb::Optimize(arguments) => optimize::run(arguments),
         Verb::Tune(arguments) => tune::run(&arguments),
@@ -77,5 +82,6 @@ fn run(arguments: &[OsString]) -> anyhow::Result<ExitCode> {
         Verb::Cost(arguments) => cost::run(&arguments),
         Verb::Bench(arguments) => bench::run(&arguments),
         Verb::Explain(arguments) => explain::run(&arguments),
+        Verb::Completions(arguments) => completions::run(&arguments),
     }
 }
