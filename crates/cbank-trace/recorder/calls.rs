@@ -95,10 +95,9 @@ fn ordering(name: &str) -> Option<fn(&Call)> {
             let (context, event) = (it.word(0), it.word(1));
             write(&Event::ContextAwait { context, event });
         },
-        "cuLaunchHostFunc"
-        | "cuStreamAddCallback"
-        | "cuStreamBatchMemOp"
-        | "cuStreamBatchMemOp_v2" => |it| it.enqueue(it.word(0), Work::Signal, Wait::No),
+        "cuLaunchHostFunc" | "cuStreamAddCallback" => {
+            |it| it.enqueue(it.word(0), Work::Signal, Wait::No)
+        }
         "cuSignalExternalSemaphoresAsync" => |it| it.enqueue(it.word(3), Work::Signal, Wait::No),
         // In the legacy stream, even these order the blocking streams around them.
         "cuMemAllocAsync" => |it| it.enqueue(it.word(2), Work::Other, Wait::No),
@@ -106,7 +105,8 @@ fn ordering(name: &str) -> Option<fn(&Call)> {
         "cuStreamWaitValue32"
         | "cuStreamWaitValue32_v2"
         | "cuStreamWaitValue64"
-        | "cuStreamWaitValue64_v2" => |_| unseen(Blind::MemoryWait),
+        | "cuStreamWaitValue64_v2"
+        | "cuWaitExternalSemaphoresAsync" => |_| unseen(Blind::MemoryWait),
         "cuGreenCtxCreate" => |_| unseen(Blind::GreenContext),
         _ => return None,
     })

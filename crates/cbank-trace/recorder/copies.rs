@@ -7,17 +7,22 @@ use crate::modules;
 use crate::raw::Words;
 use crate::watch::Call;
 
+const HOST: u32 = 1;
+const DEVICE: u32 = 2;
+const ARRAY: u32 = 3;
+
 pub fn handler(name: &str) -> Option<fn(&Call)> {
     Some(match name {
-        "cuMemcpy" | "cuMemcpyHtoD_v2" | "cuMemcpyDtoH_v2" | "cuMemcpyDtoD_v2" => {
+        "cuMemcpy" | "cuMemcpyHtoD_v2" | "cuMemcpyDtoH_v2" => {
             |it| Transfer::linear(it, [0, 1, 2]).synchronous(it)
         }
-        "cuMemcpyAsync"
-        | "cuMemcpyHtoDAsync_v2"
-        | "cuMemcpyDtoHAsync_v2"
-        | "cuMemcpyDtoDAsync_v2" => |it| Transfer::linear(it, [0, 1, 2]).asynchronous(it, 3),
-        "cuMemcpyPeer" => |it| Transfer::linear(it, [0, 2, 4]).between_contexts(it),
-        "cuMemcpyPeerAsync" => |it| Transfer::linear(it, [0, 2, 4]).asynchronous(it, 5),
+        "cuMemcpyAsync" | "cuMemcpyHtoDAsync_v2" | "cuMemcpyDtoHAsync_v2" => {
+            |it| Transfer::linear(it, [0, 1, 2]).asynchronous(it, 3)
+        }
+        "cuMemcpyDtoD_v2" => |it| Transfer::from_device(it, [0, 1, 2]).synchronous(it),
+        "cuMemcpyDtoDAsync_v2" => |it| Transfer::from_device(it, [0, 1, 2]).asynchronous(it, 3),
+        "cuMemcpyPeer" => |it| Transfer::from_device(it, [0, 2, 4]).between_contexts(it),
+        "cuMemcpyPeerAsync" => |it| Transfer::from_device(it, [0, 2, 4]).asynchronous(it, 5),
         "cuMemcpy2D_v2" | "cuMemcpy2DUnaligned_v2" => {
             |it| Transfer::planar(it.arguments.follow(0)).synchronous(it)
         }
@@ -48,6 +53,7 @@ pub fn handler(name: &str) -> Option<fn(&Call)> {
 
         "cuStreamWriteValue32" | "cuStreamWriteValue32_v2" => |it| write_value(it, 4),
         "cuStreamWriteValue64" | "cuStreamWriteValue64_v2" => |it| write_value(it, 8),
+        "cuStreamBatchMemOp" | "cuStreamBatchMemOp_v2" => memory_operations,
         _ => return None,
     })
 }
@@ -58,7 +64,9 @@ pub struct Transfer {
     source: u64,
     /// From the first byte that it writes to the last.
     size: u64,
-    is_one_row: bool,
+    /// Whether the source is one row, and is not declared to be on a device. The driver calls any
+    /// address that it does not know pageable, so its answer alone does not make one readable.
+    may_be_host_row: bool,
 }
 
 impl Transfer {
@@ -68,7 +76,14 @@ impl Transfer {
             target,
             source,
             size,
-            is_one_row: true,
+            may_be_host_row: true,
+        }
+    }
+
+    fn from_device(call: &Call, places: [usize; 3]) -> Self {
+        Self {
+            may_be_host_row: false,
+            ..Self::linear(call, places)
         }
     }
 
@@ -79,7 +94,7 @@ impl Transfer {
             target: start(copy.skip(7)),
             source: start(copy),
             size: span(copy.word(14), copy.word(15), copy.word(13)),
-            is_one_row: copy.word(15) == 1,
+            may_be_host_row: copy.word(15) == 1 && copy.int(2) != DEVICE,
         }
     }
 
@@ -97,7 +112,7 @@ impl Transfer {
             target: start(copy.skip(11)),
             source: start(copy),
             size: span(copy.word(22), rows, copy.word(20)),
-            is_one_row: rows == 1,
+            may_be_host_row: rows == 1 && copy.int(4) != DEVICE,
         }
     }
 
@@ -107,11 +122,12 @@ impl Transfer {
     }
 
     fn work(&self) -> Work {
-        let is_readable = self.is_one_row
+        let is_readable = self.may_be_host_row
             && modules::is_small_variable(self.target, self.size)
             && matches!(memory_at(self.source), Memory::Pageable | Memory::Pinned);
         let contents = is_readable.then(|| {
-            // SAFETY: the driver has just accepted these bytes of host memory as a copy's source.
+            // SAFETY: the driver has just accepted these bytes of host memory as the source of a
+            // copy that runs, and is not captured.
             Contents::of(unsafe {
                 std::slice::from_raw_parts(self.source as _, self.size as usize)
             })
@@ -129,7 +145,7 @@ impl Transfer {
             (Memory::Pageable, Memory::Device) => Wait::ForEarlier,
             _ => Wait::ForThis,
         };
-        call.enqueue(0, self.work(), wait);
+        call.enqueue_with(0, || self.work(), wait);
     }
 
     /// It is ordered against both contexts' work. Taking it as a wait for all of them can hide a
@@ -145,7 +161,7 @@ impl Transfer {
             Memory::Pageable => Wait::ForThis,
             _ => Wait::No,
         };
-        call.enqueue(call.word(stream), self.work(), wait);
+        call.enqueue_with(call.word(stream), || self.work(), wait);
     }
 }
 
@@ -158,8 +174,6 @@ fn memory_at(address: u64) -> Memory {
 
 /// `place` is a memory type, a host pointer and a device pointer.
 fn address(place: Words, column: u64, row: u64, pitch: u64) -> u64 {
-    const HOST: u32 = 1;
-    const ARRAY: u32 = 3;
     let base = match place.int(0) {
         ARRAY => return 0,
         HOST => place.word(1),
@@ -191,7 +205,7 @@ fn batch(call: &Call, stream: usize) {
             target,
             source,
             size,
-            is_one_row: true,
+            may_be_host_row: true,
         }
         .asynchronous(call, stream);
     }
@@ -243,5 +257,31 @@ fn memset_rows(call: &Call, element_bytes: usize, stream: u64) {
 
 fn write_value(call: &Call, size: u64) {
     call.enqueue(call.word(0), opaque_write(call.word(1), size), Wait::No);
+    call.enqueue(call.word(0), Work::Signal, Wait::No);
+}
+
+/// Reads an array of `CUstreamBatchMemOpParams`.
+fn memory_operations(call: &Call) {
+    const WORDS_EACH: usize = 6;
+    const WAIT_32: u32 = 1;
+    const WRITE_32: u32 = 2;
+    const WAIT_64: u32 = 4;
+    const WRITE_64: u32 = 5;
+    for index in 0..call.arguments.int(1) as usize {
+        let operation = call.arguments.follow(2).skip(WORDS_EACH * index);
+        let write = |size| {
+            call.enqueue(
+                call.word(0),
+                opaque_write(operation.word(1), size),
+                Wait::No,
+            )
+        };
+        match operation.int(0) {
+            WAIT_32 | WAIT_64 => unseen(Blind::MemoryWait),
+            WRITE_32 => write(4),
+            WRITE_64 => write(8),
+            _ => {}
+        }
+    }
     call.enqueue(call.word(0), Work::Signal, Wait::No);
 }

@@ -79,8 +79,12 @@ fn work_of(kind: u32, parameters: Words) -> Work {
         }
         WAIT_EVENT => Work::Await { event: first() },
         RECORD_EVENT => Work::Record { event: first() },
-        HOST | SIGNAL_SEMAPHORE | MEMORY_OPERATIONS => Work::Signal,
-        EMPTY | WAIT_SEMAPHORE | ALLOCATE | FREE => Work::Other,
+        HOST | SIGNAL_SEMAPHORE => Work::Signal,
+        WAIT_SEMAPHORE | MEMORY_OPERATIONS => {
+            unseen(Blind::MemoryWait);
+            Work::Signal
+        }
+        EMPTY | ALLOCATE | FREE => Work::Other,
         _ => {
             unseen(Blind::GraphPart);
             Work::Other

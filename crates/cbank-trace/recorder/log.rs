@@ -3,6 +3,7 @@
 //! It is mapped into memory and shared, so an event costs no system call, and the kernel keeps every
 //! one however the process dies. The header's length moves only once a record is whole.
 
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::fs::File;
 use std::io;
@@ -30,6 +31,7 @@ unsafe extern "C" {
     ) -> *mut u8;
     fn munmap(at: *mut u8, size: u64) -> c_int;
     safe fn posix_fallocate(file: c_int, offset: u64, size: u64) -> c_int;
+    safe fn getrlimit(resource: c_int, soft_and_hard: &mut [u64; 2]) -> c_int;
     safe fn pthread_atfork(
         before: Option<extern "C" fn()>,
         in_parent: Option<extern "C" fn()>,
@@ -53,10 +55,16 @@ pub fn open(folder: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Whether this is a fork of the process that owns the file. It cannot use CUDA, and must touch
-/// neither the file nor a lock that another thread held at the fork.
-pub fn is_forked() -> bool {
-    IS_FORKED.load(Ordering::Relaxed)
+/// Runs what was called from outside, unless it could wait for ever on one of the recorder's locks.
+///
+/// A fork cannot use CUDA, and another thread may have held a lock as it was made. A signal handler
+/// that calls `exit` unloads the modules from within whatever its thread was doing.
+pub fn enter(body: impl FnOnce()) {
+    thread_local!(static IS_INSIDE: Cell<bool> = const { Cell::new(false) });
+    if !IS_FORKED.load(Ordering::Relaxed) && !IS_INSIDE.replace(true) {
+        body();
+        IS_INSIDE.set(false);
+    }
 }
 
 pub fn write(event: &Event) {
@@ -133,6 +141,13 @@ impl Log {
 fn map_window(path: &Path, offset: u64) -> io::Result<usize> {
     const READ_AND_WRITE: c_int = 3;
     const SHARED: c_int = 1;
+    const FILE_SIZE: c_int = 1;
+    // Growing past `ulimit -f` would kill it too, with SIGXFSZ.
+    let mut limits = [u64::MAX; 2];
+    getrlimit(FILE_SIZE, &mut limits);
+    if offset + WINDOW_BYTES > limits[0] {
+        return Err(io::ErrorKind::FileTooLarge.into());
+    }
     let file = File::options().read(true).write(true).open(path)?;
     let descriptor = file.as_raw_fd();
     loop {

@@ -70,7 +70,7 @@ extern "C" fn drain(context: u64, stream: u32, buffer: *mut Buffer, _: usize, us
         let record = unsafe { Words::at(address) };
         if record.int(0) == CONCURRENT_KERNEL {
             match kernel_run(record) {
-                Some(run) => log::write(&Event::Ran { run }),
+                Some(run) => log::enter(|| log::write(&Event::Ran { run })),
                 None => HAS_LOST_SOME.store(true, Ordering::Relaxed),
             }
         }
@@ -99,7 +99,10 @@ fn kernel_run(record: Words) -> Option<KernelRun> {
 }
 
 extern "C" fn finish() {
-    if let Some(activity) = ACTIVITY.get().filter(|_| !log::is_forked()) {
+    // The flush calls `drain` on this thread, so it has to be outside `enter`.
+    let mut activity = None;
+    log::enter(|| activity = ACTIVITY.get());
+    if let Some(activity) = activity {
         let has_failed = (activity.flush)(FLUSH_FORCED) != 0;
         log::set_incomplete(has_failed || HAS_LOST_SOME.load(Ordering::Relaxed));
     }

@@ -64,9 +64,10 @@ pub fn start(cupti: &Library) -> Result<(), String> {
 }
 
 extern "C" fn on_callback(_: u64, domain: u32, id: u32, data: u64) {
-    if log::is_forked() {
-        return;
-    }
+    log::enter(|| handle_callback(domain, id, data));
+}
+
+fn handle_callback(domain: u32, id: u32, data: u64) {
     // SAFETY: it is a `CUpti_ResourceData` in that domain, and else a `CUpti_CallbackData`. Each
     // handler reads only the arguments of the function that it is listed under, and follows their
     // pointers only after the driver has accepted them.
@@ -119,6 +120,11 @@ impl Call {
     /// Records work in a stream, where 0 is the default one. Captured work is not run, and is
     /// read from its graph later.
     pub fn enqueue(&self, stream: u64, work: Work, wait: Wait) {
+        self.enqueue_with(stream, || work, wait);
+    }
+
+    /// The same for work that reads the program's memory, which a captured call need not have yet.
+    pub fn enqueue_with(&self, stream: u64, work: impl FnOnce() -> Work, wait: Wait) {
         let stream = if stream == 0 {
             self.default_stream
         } else {
@@ -130,7 +136,7 @@ impl Call {
                 thread: thread_number(),
                 context: self.context(),
                 stream,
-                work,
+                work: work(),
                 wait,
             });
         }

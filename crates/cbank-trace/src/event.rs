@@ -118,7 +118,7 @@ on_the_wire! {
         1 = GreenContext,
         /// One launch on several devices, or a batch of 3D copies.
         2 = Batch,
-        /// A stream that waits for a value in memory, which later work may write.
+        /// A wait for a value in memory or an external semaphore, which later work may end.
         3 = MemoryWait,
     }
 }

@@ -17,6 +17,8 @@
 //! # Ok::<(), cbank_trace::Error>(())
 //! ```
 //!
+//! Only the trace's format is stable. The types are for cbank's own crates, and may change in any release.
+//!
 //! No trace makes a reader panic. Names come from the trace as they are, so escape them before they
 //! reach a terminal.
 

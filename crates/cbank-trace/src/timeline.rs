@@ -6,7 +6,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use crate::clock::Clock;
-use crate::graph::Graph;
+use crate::graph::{Graph, NodeEnds};
 use crate::order::Order;
 use crate::symbols::Symbols;
 use crate::{Access, Action, Blind, Event, Origin, Symbol, Upload, Wait, Work};
@@ -215,18 +215,19 @@ impl Timeline {
         };
         place.origin.is_in_graph = true;
         clock.join(&graph.clock);
-        let mut ends: Vec<Clock> = Vec::with_capacity(graph.nodes.len());
+        let mut ends = NodeEnds::default();
         for (node, is_on) in &graph.nodes {
             let mut own = clock.clone();
-            let dependencies = node.after.iter().filter_map(|&at| ends.get(at as usize));
-            dependencies.for_each(|end| own.join(end));
+            for &dependency in &node.after {
+                self.order.was_too_wide |= !ends.add_to(&mut own, dependency as usize);
+            }
             if *is_on {
                 place.context = node.context;
                 self.run(&node.work, place, &mut own, observe);
             }
             ends.push(own);
         }
-        ends.iter().for_each(|end| clock.join(end));
+        ends.add_all_to(clock);
         graph.clock.clone_from(clock);
         self.graphs.insert(handle, graph);
     }

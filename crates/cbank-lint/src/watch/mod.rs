@@ -44,7 +44,7 @@ pub fn check_trace(
             (Ok(Event::Lost), current) => judge.add_hole(
                 current.as_ref().map_or(name, |it| &it.program),
                 "the recorder could not write all of a process's events".into(),
-                "set TMPDIR to a folder with more room",
+                "set TMPDIR to a folder with more room, or raise `ulimit -f`",
             ),
             (Ok(event), Some(current)) => current.advance(event, &mut judge.tally),
             (Ok(_), None) => {}

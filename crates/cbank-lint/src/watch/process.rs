@@ -139,7 +139,7 @@ fn gaps(coverage: &Coverage) -> Vec<(String, &'static str)> {
         let what = match what {
             Blind::GraphPart => "a graph's conditional node or changed child graph",
             Blind::GreenContext => "a green context",
-            Blind::MemoryWait => "a stream's wait for a value in memory",
+            Blind::MemoryWait => "a wait for a value in memory or an external semaphore",
             _ => "a launch on several devices or a batch of 3D copies",
         };
         (

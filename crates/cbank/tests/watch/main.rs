@@ -3,6 +3,7 @@
 mod cases;
 mod gpu;
 mod process;
+mod recorder;
 mod replay;
 #[path = "../workshop/mod.rs"]
 mod workshop;
