@@ -58,6 +58,28 @@ fn the_whole_header_compiles_without_warnings() {
 }
 
 #[test]
+fn an_arena_that_two_files_declare_does_not_link() {
+    let folder = tempfile::tempdir().unwrap();
+    let link = |declaration: &str| {
+        let header = format!("#include <cbank/view.cuh>\n{declaration}\n");
+        std::fs::write(folder.path().join("1.cu"), &header).unwrap();
+        std::fs::write(folder.path().join("2.cu"), header + "int main() {}").unwrap();
+        let mut nvcc = nvcc(&["1.cu", "2.cu", &library_flag(), "-I"]);
+        nvcc.arg(package().join("include")).current_dir(&folder);
+        nvcc.output().unwrap()
+    };
+    let shared = link("CBANK_ARENA(tables, 64);");
+    let errors = String::from_utf8_lossy(&shared.stderr);
+    assert!(!shared.status.success());
+    assert!(
+        errors.contains("tables_must_be_declared_in_one_file"),
+        "{errors}"
+    );
+    let apart = link("namespace { CBANK_ARENA(tables, 64); }");
+    assert!(apart.status.success(), "{apart:?}");
+}
+
+#[test]
 #[ignore = "needs a GPU"]
 fn the_example_prints_its_polynomial() {
     let folder = tempfile::tempdir().unwrap();

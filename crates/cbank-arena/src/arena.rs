@@ -55,7 +55,8 @@ impl Arena {
 
     /// Brings the tables into the bank for launches on `stream`, evicting others as needed.
     ///
-    /// Launch, and then drop the binding: other threads cannot bind until then.
+    /// Launch, and then drop the binding: other threads cannot bind until then. Like a mutex's guard, one that is
+    /// leaked locks the variable's address for good.
     pub fn bind<'a>(
         &'a self,
         stream: &'a CudaStream,

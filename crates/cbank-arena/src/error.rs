@@ -11,8 +11,9 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     /// The tables of one launch do not fit in the arena together.
     #[error(
-        "tables of {tables:?} bytes, each rounded up to 16, do not fit together in an arena of {capacity} bytes{}",
-        describe_pins(*capacity, gaps)
+        "tables of {tables:?} bytes, each rounded up to 16, do not fit together in an arena of {capacity} bytes{}{}",
+        describe_pins(*capacity, gaps),
+        if *gave_up { ", in any layout that was tried" } else { "" }
     )]
     #[non_exhaustive]
     DoesNotFit {
@@ -22,6 +23,8 @@ pub enum Error {
         capacity: usize,
         /// The size in bytes of each stretch between pinned tables.
         gaps: Vec<usize>,
+        /// Whether there were too many layouts to try, so that one may exist.
+        gave_up: bool,
     },
     /// An update reaches past the end of its table.
     #[error("an update of {count} elements at {start} reaches past the end of a table of {len}")]

@@ -21,7 +21,11 @@ unsafe impl Sync for Graph {}
 
 impl Arena {
     /// Pins the tables, and captures what `record` enqueues on `stream`, with views from the snapshot that it is given.
-    pub fn capture<E: From<Error>>(
+    ///
+    /// # Safety
+    /// Each replay repeats the captured work, so all the memory and modules that it uses must outlive the graph's last
+    /// launch. Nothing else may use that memory during a replay, as cudarc does not track it there.
+    pub unsafe fn capture<E: From<Error>>(
         &self,
         stream: &CudaStream,
         tables: &[&dyn AnyTable],
@@ -41,7 +45,7 @@ impl Graph {
     /// Replays the graph on any stream of its context.
     pub fn launch(&self, stream: &CudaStream) -> Result<()> {
         let _bound = self.snapshot.bind(stream)?;
-        // SAFETY: the graph and the stream are alive. Whoever captured a launch vouched for it then, as in cudarc.
+        // SAFETY: the graph and the stream are alive. The caller of `capture` vouched for every replay.
         Ok(unsafe { result::graph::launch(self.executable, stream.cu_stream()) }?)
     }
 }

@@ -54,6 +54,14 @@ pub fn table_name(kernel: &str, table: &str) -> String {
     }
 }
 
+/// The demangled names of the arenas among a module's names. `CBANK_ARENA` puts a marker beside each.
+pub(crate) fn arenas<'a>(names: impl Iterator<Item = &'a str>) -> Vec<String> {
+    const MARKER_SUFFIX: &str = "_is_a_cbank_arena";
+    let markers = names.filter(|name| name.contains(MARKER_SUFFIX));
+    let arena = |marker| Some(demangle(marker).strip_suffix(MARKER_SUFFIX)?.to_owned());
+    markers.filter_map(arena).collect()
+}
+
 /// nvcc puts a `static` that is inside a namespace into one more, which it names after the file.
 fn without_file_namespace(name: String) -> String {
     match name.split_once("::") {

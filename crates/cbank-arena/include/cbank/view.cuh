@@ -2,14 +2,23 @@
 #ifndef CBANK_VIEW_CUH
 #define CBANK_VIEW_CUH
 
+// Each file that declared an arena would get its own copy, and the host would fill only one. So the linker refuses.
+#ifdef __CUDACC_RTC__
+#define CBANK_IN_ONE_FILE(name)
+#else
+#define CBANK_IN_ONE_FILE(name) [[maybe_unused]] extern const char name##_must_be_declared_in_one_file = 0;
+#endif
+
 // Sets aside `size` bytes of this module's constant bank, as the __constant__ variable `name`.
-// The variable has a type of its own, through which a view finds it at compile time.
+// The variable has a type of its own, through which a view finds it at compile time, and a marker for `cbank watch`.
 #define CBANK_ARENA(name, size)                                                                                        \
   struct name##_arena {                                                                                                \
     alignas(::cbank::granule) unsigned char bytes[(size)];                                                             \
     static __device__ __forceinline__ const unsigned char *start();                                                    \
   };                                                                                                                   \
   __constant__ name##_arena name;                                                                                      \
+  [[maybe_unused]] __device__ char name##_is_a_cbank_arena;                                                            \
+  CBANK_IN_ONE_FILE(name)                                                                                              \
   __device__ __forceinline__ const unsigned char *name##_arena::start() { return (name).bytes; }                       \
   static_assert((size) > 0 && (size) <= 65536, "an arena holds 1 to 65,536 bytes")
 

@@ -3,11 +3,19 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
+/// The problem is NP-hard and the arena is locked meanwhile, so the search ends once its dead ends hold this many gaps.
+const MOST_REMEMBERED_GAPS: usize = 1 << 21;
+
+#[derive(Debug, PartialEq)]
+pub enum Refusal {
+    NoLayout,
+    GaveUp,
+}
+
 /// An offset for each of `sizes`, which are positive and largest first, such that all lie apart within `gaps`.
-/// `None` only if there is no such layout.
-pub fn pack(sizes: &[usize], gaps: &[Range<usize>]) -> Option<Vec<usize>> {
+pub fn pack(sizes: &[usize], gaps: &[Range<usize>]) -> Result<Vec<usize>, Refusal> {
     let Some(&smallest) = sizes.last() else {
-        return Some(Vec::new());
+        return Ok(Vec::new());
     };
     let mut gaps = gaps.to_vec();
     let mut left: usize = sizes.iter().sum();
@@ -34,14 +42,17 @@ pub fn pack(sizes: &[usize], gaps: &[Range<usize>]) -> Option<Vec<usize>> {
             left -= size;
             first_to_try = 0;
         } else {
+            if dead_ends.len() * gaps.len() > MOST_REMEMBERED_GAPS {
+                return Err(Refusal::GaveUp);
+            }
             dead_ends.insert(state);
-            let (gap, offset) = chosen.pop()?;
+            let (gap, offset) = chosen.pop().ok_or(Refusal::NoLayout)?;
             gaps[gap].start = offset;
             left += sizes[chosen.len()];
             first_to_try = gap + 1;
         }
     }
-    Some(chosen.into_iter().map(|(_, offset)| offset).collect())
+    Ok(chosen.into_iter().map(|(_, offset)| offset).collect())
 }
 
 #[cfg(test)]
@@ -50,13 +61,21 @@ mod tests {
 
     #[test]
     fn it_finds_the_layout_that_first_fit_misses() {
-        assert_eq!(pack(&[4, 3, 3], &[0..6, 10..14]), Some(vec![10, 0, 3]));
+        assert_eq!(pack(&[4, 3, 3], &[0..6, 10..14]), Ok(vec![10, 0, 3]));
     }
 
     #[test]
     fn many_tables_that_cannot_fit_are_refused_without_trying_every_order() {
         // The sizes are even and fill the gaps to the byte, but the gaps are odd.
         let sizes: Vec<usize> = (1..=60).rev().map(|it| 2 * it).collect();
-        assert_eq!(pack(&sizes, &[0..1831, 2000..3829]), None);
+        assert_eq!(pack(&sizes, &[0..1831, 2000..3829]), Err(Refusal::NoLayout));
+    }
+
+    #[test]
+    fn a_search_that_would_take_for_ever_is_given_up() {
+        // The same, over twelve gaps that all differ.
+        let sizes: Vec<usize> = (1..=60).rev().map(|it| 2 * it).collect();
+        let gaps = Vec::from_iter((0..12).map(|it| 1000 * it..1000 * it + 283 + 4 * it));
+        assert_eq!(pack(&sizes, &gaps), Err(Refusal::GaveUp));
     }
 }

@@ -266,7 +266,7 @@ proptest! {
         sizes.sort_by(|a, b| b.cmp(a));
         let ranges: Vec<_> = gaps.iter().enumerate().map(|(index, len)| 20 * index..20 * index + len).collect();
         let packed = super::packing::pack(&sizes, &ranges);
-        assert_eq!(packed.is_some(), fits(&sizes, &mut gaps));
+        assert_eq!(packed.is_ok(), fits(&sizes, &mut gaps));
         let mut free: Vec<usize> = ranges.into_iter().flatten().collect();
         for byte in packed.into_iter().flatten().zip(sizes).flat_map(|(offset, size)| offset..offset + size) {
             free.remove(free.binary_search(&byte).expect("tables overlap, or leave the gaps"));

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use smallvec::{SmallVec, smallvec};
 
 use super::history::{Identity, Source};
-use super::packing::pack;
+use super::packing::{Refusal, pack};
 use super::{GRANULE, LINE_BYTES, Offsets};
 use crate::error::{Error, Result};
 
@@ -211,13 +211,14 @@ impl Slots {
             .iter()
             .map(|&index| room_for(&tables[index]))
             .collect();
-        let packed = pack(&sizes, &gaps).ok_or_else(|| Error::DoesNotFit {
+        let packed = pack(&sizes, &gaps).map_err(|refusal| Error::DoesNotFit {
             tables: loose
                 .iter()
                 .map(|&index| tables[index].bytes.len())
                 .collect(),
             capacity: self.capacity,
             gaps: gaps.iter().map(Range::len).collect(),
+            gave_up: refusal == Refusal::GaveUp,
         })?;
         for (index, offset) in loose.into_iter().zip(packed) {
             offsets[index] = offset;

@@ -1,6 +1,6 @@
 //! Each promise, on a GPU.
 
-use cbank_arena::{Arena, Error, Table};
+use cbank_arena::{Arena, Error, Snapshot, Table};
 use cudarc::driver::CudaContext;
 
 use crate::compile::{BY_NVCC, BY_NVRTC};
@@ -85,7 +85,7 @@ fn a_graph_keeps_its_snapshot_until_its_last_replay_has_run() {
     let rig = Rig::new();
     let (stream, stalled) = (rig.stream(), rig.stream());
     let mut table = Table::new(&random_words(1000));
-    let graph = rig.arena.capture(&stream, &[&table], |pinned| {
+    let record = |pinned: &Snapshot| {
         assert!(matches!(
             rig.arena.bind(&stream, &[&table]),
             Err(Error::Capturing)
@@ -96,8 +96,9 @@ fn a_graph_keeps_its_snapshot_until_its_last_replay_has_run() {
             digest(&table).wrapping_mul(3),
         );
         Ok::<_, Error>(())
-    });
-    let graph = graph.unwrap();
+    };
+    // SAFETY: the rig outlives the graph, and its kernel changes memory only by atomics.
+    let graph = unsafe { rig.arena.capture(&stream, &[&table], record) }.unwrap();
     table.update(0, &random_words(1000)).unwrap();
     rig.verify(&stream, &table);
     drop(table);
@@ -124,9 +125,9 @@ fn misuse_is_an_error_that_leaves_the_arena_usable() {
         Arena::new(&rig.context, &rig.module, "absent"),
         Err(Error::NoSuchArena(_))
     ));
-    let failed = rig.arena.capture(&stream, &[&table], |pinned| {
-        pinned.view(&table.clone()).map(drop)
-    });
+    let record = |pinned: &Snapshot| pinned.view(&table.clone()).map(drop);
+    // SAFETY: nothing is captured.
+    let failed = unsafe { rig.arena.capture(&stream, &[&table], record) };
     assert!(matches!(failed, Err(Error::NotBound)));
 
     let twin = Arena::new(&rig.context, &rig.module, "tables").unwrap();

@@ -6,6 +6,7 @@ use rustc_hash::FxHashSet;
 use super::elf::{Relocation, Section, corrupt};
 use super::{Cubin, functions, info, reads};
 use crate::layout::{self, REWRITE_MARKER, uses};
+use crate::names::{self, demangle};
 use crate::{EntryKind, Error, Kernel, Layout, Param, Symbol, Tracing};
 
 pub(crate) const PARAM_BANK: u8 = 0;
@@ -90,6 +91,7 @@ fn read_symbols(
         .collect();
     defined.sort_by_key(|(_, symbol)| symbol.value);
 
+    let arenas = names::arenas(elf.symbols.iter().map(|it| &*it.name));
     let mut end = 0;
     let symbols = defined.into_iter().map(|(index, symbol)| {
         let (name, offset, size) = (symbol.name.to_string(), symbol.value, symbol.size);
@@ -102,6 +104,7 @@ fn read_symbols(
         end = offset + size;
         let next_address = addresses.get(addresses.partition_point(|&at| at < offset));
         Ok(Symbol {
+            is_arena: arenas.iter().any(|it| *it == demangle(&name)),
             name,
             offset,
             size,

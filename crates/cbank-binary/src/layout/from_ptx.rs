@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::uses::{self, Uses};
 use super::{Kernel, Layout, Param, REWRITE_MARKER, SMALL_PARAM_LIMIT, Symbol, Tracing};
-use crate::names::STATIC_PREFIX;
+use crate::names::{self, STATIC_PREFIX, demangle};
 use crate::{Arch, EntryKind, Error, limits};
 
 pub(super) fn read(module: &Module) -> Result<Layout, Error> {
@@ -62,6 +62,7 @@ fn place_symbols<'a>(
 ) -> Result<(Vec<Symbol>, u64), Error> {
     let mentions = module.variables.iter().flat_map(|it| &it.mentions);
     let escaped: FxHashSet<_> = mentions.map(|mention| mention.name).collect();
+    let arenas = names::arenas(module.variables.iter().map(|it| it.name));
     let mut symbols = Vec::new();
     let mut end = 0;
     for variable in constants.filter(|it| it.linkage != Linkage::Extern) {
@@ -73,6 +74,7 @@ fn place_symbols<'a>(
             all_zero: variable.all_zero,
             is_exported: variable.linkage != Linkage::Internal,
             address_escapes: escaped.contains(variable.name),
+            is_arena: arenas.iter().any(|it| *it == demangle(variable.name)),
         });
     }
     Ok((symbols, end))

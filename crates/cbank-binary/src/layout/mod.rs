@@ -60,6 +60,8 @@ pub struct Symbol {
     pub is_exported: bool,
     /// Whether another variable starts with its address, through which any kernel could read it.
     pub address_escapes: bool,
+    /// Whether `CBANK_ARENA` declared it.
+    pub is_arena: bool,
 }
 
 /// A kernel's own banks, and what it reads of the module's.

@@ -120,6 +120,30 @@ fn ptx_and_relocations_tell_every_read() {
 }
 
 #[test]
+fn an_arena_is_told_from_other_symbols() {
+    let folder = Folder::new();
+    let header = cbank_testkit::repository_path("crates/cbank-arena/include/cbank/view.cuh");
+    let source = r#"CBANK_ARENA(tables, 16);
+        namespace named { CBANK_ARENA(inner, 16); __constant__ int tables; }
+        namespace { CBANK_ARENA(hidden, 16); }
+        __global__ void read(cbank::view<int, hidden> view, int *out) { *out = view[0]; }
+        void launch() { read<<<1, 1>>>({}, nullptr); }"#;
+    folder.write(
+        "arenas.cu",
+        &(std::fs::read_to_string(header).unwrap() + source),
+    );
+    for form in ["-ptx", "-cubin", "-cubin -rdc=true"] {
+        let file = folder.nvcc(&format!("-arch=sm_90 {form} arenas.cu"));
+        let layout = layouts(&file).unwrap().remove(0);
+        assert_eq!(layout.symbols.len(), 4);
+        for symbol in &layout.symbols {
+            let name = demangle(&symbol.name);
+            assert_eq!(symbol.is_arena, name != "named::tables", "{form}: {name}");
+        }
+    }
+}
+
+#[test]
 fn pointers_to_functions_and_to_tables_leave_the_readers_open() {
     let folder = Folder::new();
     folder.write(
