@@ -26,6 +26,8 @@ pub struct Symbol {
     /// Whether the program or another variable holds its address, through which any kernel could
     /// read or write it.
     pub is_pointed_to: bool,
+    /// Whether `CBANK_ARENA` declared it.
+    pub is_arena: bool,
 }
 
 /// A kernel, as it runs in one context.
@@ -191,6 +193,7 @@ impl Symbols {
                     module: self.modules[&module].number,
                     device: self.contexts[&context].0,
                     is_pointed_to: symbol.address_escapes,
+                    is_arena: symbol.is_arena,
                 });
                 index
             })

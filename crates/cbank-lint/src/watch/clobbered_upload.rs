@@ -10,15 +10,20 @@ use cbank_trace::{Access, Origin, Stream, Upload};
 use super::tally::{self, Hit, Story};
 use crate::Rule;
 
-/// Beyond this many, a symbol's oldest claim is forgotten.
+/// Beyond this many, a symbol's oldest claim or suspect is forgotten.
 const MOST_CLAIMS: usize = 256;
 
 const UNKNOWN_BYTES: &str = "the uploads' bytes could not be compared, and may be the same";
 const UPDATE: &str = "the second upload may be meant for every caller";
 
-/// The uploads that their callers may still count on, oldest first.
 #[derive(Default)]
-pub(super) struct History(Vec<Claim>);
+pub(super) struct History {
+    /// The uploads that their callers may still count on, oldest first.
+    claims: Vec<Claim>,
+    /// Clobbers that become warnings if the second upload's caller launches. Until then the first
+    /// may have been defaults, which a loader replaced.
+    suspects: Vec<Clobber>,
+}
 
 struct Claim {
     origin: Origin,
@@ -28,6 +33,7 @@ struct Claim {
     replacement: Option<Replacement>,
 }
 
+#[derive(Clone)]
 struct Replacement {
     origin: Origin,
     upload: Upload,
@@ -36,16 +42,42 @@ struct Replacement {
     was_used: bool,
 }
 
+/// Launches that read a replacement instead of their caller's upload.
+struct Clobber {
+    origin: Origin,
+    upload: Upload,
+    replacement: Replacement,
+    launcher: Origin,
+    kernel: Rc<str>,
+    times: usize,
+}
+
+/// The worst comes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Grade {
+    Warning,
+    Suspect,
+    Note(&'static str),
+}
+
 impl History {
     pub fn upload(&mut self, access: &Access, upload: &Upload) {
+        // Callers share an arena on purpose, and it sees that each launch gets its own tables.
+        if access.symbol.is_arena {
+            return;
+        }
         let origin = access.origin;
         // A caller that uploads in several parts keeps them all until it launches.
-        self.0.retain(|claim| {
+        self.claims.retain(|claim| {
             let is_over =
                 claim.was_read || claim.replacement.is_some() || claim.upload.overlaps(upload);
             !(is_over && is_same_caller(claim.origin, origin))
         });
-        for claim in self.0.iter_mut().filter(|it| it.upload.overlaps(upload)) {
+        for claim in self
+            .claims
+            .iter_mut()
+            .filter(|it| it.upload.overlaps(upload))
+        {
             let agrees = claim.upload.agrees_with(upload);
             if agrees != Some(true) {
                 claim.replacement = Some(Replacement {
@@ -63,11 +95,11 @@ impl History {
                 });
             }
         }
-        if self.0.len() == MOST_CLAIMS {
-            self.0.remove(0);
+        if self.claims.len() == MOST_CLAIMS {
+            self.claims.remove(0);
         }
         let upload = upload.clone();
-        self.0.push(Claim {
+        self.claims.push(Claim {
             origin,
             upload,
             was_read: false,
@@ -79,39 +111,78 @@ impl History {
         let launcher = access.origin;
         // A pool of threads hands a stream from one to the next.
         let goes_by_stream = !is_default(launcher.stream)
-            && !self.0.iter().any(|it| it.origin.thread == launcher.thread);
-        let own = self.0.iter().rev().filter(|claim| match goes_by_stream {
-            true => claim.origin.stream == launcher.stream,
-            false => claim.origin.thread == launcher.thread,
-        });
+            && !self
+                .claims
+                .iter()
+                .any(|it| it.origin.thread == launcher.thread);
+        let own = self
+            .claims
+            .iter()
+            .rev()
+            .filter(|claim| match goes_by_stream {
+                true => claim.origin.stream == launcher.stream,
+                false => claim.origin.thread == launcher.thread,
+            });
         let clobbered = own.filter_map(|claim| {
             let replacement = claim.replacement.as_ref()?;
             let is_whole = claim.upload.bytes == (0..access.symbol.size);
             // A part that has been read and then gets another owner is a slot being reused.
             (is_anothers(claim.origin, replacement.origin, launcher)
                 && (is_whole || !claim.was_read))
-                .then(|| (claim, replacement, doubt(claim, replacement, launcher)))
+                .then(|| (claim, replacement, grade(claim, replacement, launcher)))
         });
-        if let Some((claim, replacement, doubt)) = clobbered.min_by_key(|it| it.2.is_some()) {
-            let (symbol, tell) = (access.symbol, &|| story(access, kernel, claim, replacement));
-            report(Hit {
-                rule: Rule::ClobberedUpload,
-                symbol,
-                kernel,
-                doubt,
+        let worst = clobbered.min_by_key(|it| it.2);
+        let worst = worst.map(|(claim, replacement, grade)| {
+            let clobber = Clobber {
+                origin: claim.origin,
+                upload: claim.upload.clone(),
+                replacement: replacement.clone(),
+                launcher,
+                kernel: kernel.clone(),
                 times: 1,
-                tell,
-            });
+            };
+            (clobber, grade)
+        });
+        let is_proved = |it: &mut Clobber| it.replacement.is_for(launcher, it.origin);
+        for clobber in self.suspects.extract_if(.., is_proved) {
+            clobber.report(access, Grade::Warning, report);
         }
-        for claim in &mut self.0 {
-            match &mut claim.replacement {
-                None => claim.was_read = true,
-                Some(it) => {
-                    it.was_used |=
-                        is_same_caller(it.origin, launcher) || is_threads_own(it.origin, launcher)
-                }
+        if let Some((clobber, grade)) = worst {
+            clobber.report(access, grade, report);
+            if grade == Grade::Suspect {
+                self.suspect(clobber);
             }
         }
+        for claim in &mut self.claims {
+            match &mut claim.replacement {
+                None => claim.was_read = true,
+                Some(it) => it.was_used |= it.is_for(launcher, claim.origin),
+            }
+        }
+    }
+
+    fn suspect(&mut self, new: Clobber) {
+        let is_repeat = |it: &&mut Clobber| {
+            it.kernel == new.kernel && it.replacement.origin == new.replacement.origin
+        };
+        if let Some(first) = self.suspects.iter_mut().find(is_repeat) {
+            first.times += 1;
+            return;
+        }
+        if self.suspects.len() == MOST_CLAIMS {
+            self.suspects.remove(0);
+        }
+        self.suspects.push(new);
+    }
+}
+
+impl Replacement {
+    /// Whether a launch is its caller's, by whatever tells that caller from the one it `replaced`.
+    fn is_for(&self, launcher: Origin, replaced: Origin) -> bool {
+        let Origin { thread, stream, .. } = self.origin;
+        is_same_caller(self.origin, launcher)
+            || thread == launcher.thread && (thread != replaced.thread || is_default(stream))
+            || stream == launcher.stream && stream != replaced.stream && !is_default(stream)
     }
 }
 
@@ -121,11 +192,6 @@ fn is_default(stream: Stream) -> bool {
 
 fn is_same_caller(first: Origin, second: Origin) -> bool {
     first.thread == second.thread && first.stream == second.stream
-}
-
-/// What a thread uploads in a default stream, as `cudaMemcpyToSymbol` does, is for all its streams.
-fn is_threads_own(upload: Origin, launcher: Origin) -> bool {
-    upload.thread == launcher.thread && is_default(upload.stream)
 }
 
 /// Whether the second upload is further from the launch than the first, in its thread or its stream.
@@ -140,41 +206,65 @@ fn is_anothers(first: Origin, second: Origin, launcher: Origin) -> bool {
     first != second && first.0 >= second.0 && first.1 >= second.1
 }
 
-fn doubt(claim: &Claim, replacement: &Replacement, launcher: Origin) -> Option<&'static str> {
+fn grade(claim: &Claim, replacement: &Replacement, launcher: Origin) -> Grade {
     // Within one thread, only the streams that it created stand for callers.
     let is_one_caller = replacement.origin.thread == launcher.thread
         && (is_default(claim.origin.stream) || is_default(replacement.origin.stream));
-    let may_be_update = is_one_caller || claim.was_read && !replacement.was_used;
-    (may_be_update.then_some(UPDATE)).or((!replacement.surely_differs).then_some(UNKNOWN_BYTES))
+    if is_one_caller || claim.was_read && !replacement.was_used {
+        Grade::Note(UPDATE)
+    } else if !replacement.surely_differs {
+        Grade::Note(UNKNOWN_BYTES)
+    } else if replacement.was_used {
+        Grade::Warning
+    } else {
+        Grade::Suspect
+    }
 }
 
-fn story(access: &Access, kernel: &str, claim: &Claim, replacement: &Replacement) -> Story {
-    let symbol = access.symbol;
-    let (caller, hold) = match replacement.origin.thread == access.origin.thread {
-        true => ("stream", "or enqueue each launch right after its upload"),
-        false => (
-            "thread",
-            "or hold one lock from each upload until its launch is enqueued",
-        ),
-    };
-    let values = if replacement.surely_differs {
-        ", with other values"
-    } else {
-        ""
-    };
-    Story {
-        message: format!(
-            "`{kernel}` reads another {caller}'s upload to `{}`",
-            symbol.name
-        ),
-        steps: vec![
-            tally::uploads(claim.origin, &claim.upload, symbol),
-            tally::uploads(replacement.origin, &replacement.upload, symbol) + values,
-            tally::launches(access.origin, kernel),
-        ],
-        fixes: vec![
-            tally::stop_sharing(access),
-            format!("{hold}, and order the next upload after that launch"),
-        ],
+impl Clobber {
+    fn report(&self, access: &Access, grade: Grade, report: &mut dyn FnMut(Hit)) {
+        report(Hit {
+            rule: Rule::ClobberedUpload,
+            symbol: access.symbol,
+            kernel: &self.kernel,
+            doubt: match grade {
+                Grade::Warning => None,
+                Grade::Suspect => Some(UPDATE),
+                Grade::Note(doubt) => Some(doubt),
+            },
+            times: self.times,
+            tell: &|| self.story(access),
+        });
+    }
+
+    fn story(&self, access: &Access) -> Story {
+        let (symbol, kernel, replacement) = (access.symbol, &self.kernel, &self.replacement);
+        let (caller, hold) = match replacement.origin.thread == self.launcher.thread {
+            true => ("stream", "or enqueue each launch right after its upload"),
+            false => (
+                "thread",
+                "or hold one lock from each upload until its launch is enqueued",
+            ),
+        };
+        let values = if replacement.surely_differs {
+            ", with other values"
+        } else {
+            ""
+        };
+        Story {
+            message: format!(
+                "`{kernel}` reads another {caller}'s upload to `{}`",
+                symbol.name
+            ),
+            steps: vec![
+                tally::uploads(self.origin, &self.upload, symbol),
+                tally::uploads(replacement.origin, &replacement.upload, symbol) + values,
+                tally::launches(self.launcher, kernel),
+            ],
+            fixes: vec![
+                tally::stop_sharing(access),
+                format!("{hold}, and order the next upload after that launch"),
+            ],
+        }
     }
 }

@@ -168,7 +168,8 @@ proptest! {
             let own = earlier().rfind(|(_, it)| (it.thread, it.queue) == (launch.thread, launch.queue));
             own.zip(earlier().next_back()).is_some_and(|((place, own), (_, last))| {
                 let is_unread = steps[place..at].iter().all(|it| it.reader().is_none());
-                is_unread && last.thread != launch.thread && last.work != own.work
+                let is_rivals = |it: &Step| it.reader().is_some() && (it.thread, it.context) == (last.thread, last.context);
+                is_unread && steps[at..].iter().any(is_rivals) && last.thread != launch.thread && last.work != own.work
             })
         });
         prop_assert!(certain.is_subset(&blamed(&events, Rule::ClobberedUpload, Severity::Warning)));

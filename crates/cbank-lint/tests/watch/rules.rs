@@ -1,7 +1,7 @@
 //! One short program for each grade, and for each thing that cannot be seen.
 
 use cbank_lint::{Report, Verdict};
-use cbank_trace::{Blind, Event, LEGACY_STREAM, Work};
+use cbank_trace::{Blind, Event, LEGACY_STREAM, Node, Work};
 
 use crate::{MODULE, address_in, enqueue, judge, open_context, start, write};
 
@@ -154,7 +154,14 @@ fn racing_with_the_same_bytes_is_a_note_and_hides_no_real_race() {
 
 #[test]
 fn a_clobber_needs_different_bytes() {
-    let between = |work| [upload(1, A, 1), enqueue(2, 1, A, work), launch(1, A)];
+    let between = |work| {
+        [
+            upload(1, A, 1),
+            enqueue(2, 1, A, work),
+            launch(1, A),
+            launch(2, A),
+        ]
+    };
     let from_device = Work::Write {
         address: address_in(1),
         size: 8,
@@ -181,7 +188,13 @@ fn a_clobber_needs_different_bytes() {
 #[test]
 fn putting_back_only_a_part_is_still_a_clobber() {
     let part = enqueue(3, 1, A, write(1, 0, &[1; 4]));
-    let calls = [upload(1, A, 1), upload(2, A, 2), part, launch(1, A)];
+    let calls = [
+        upload(1, A, 1),
+        upload(2, A, 2),
+        part,
+        launch(1, A),
+        launch(2, A),
+    ];
     assert_eq!(found(calls), "Warning clobbered-upload x1");
 }
 
@@ -214,6 +227,40 @@ fn an_update_for_everyone_is_no_warning() {
         launch(1, B),
     ];
     assert_eq!(found(through_a_copy_stream), "");
+}
+
+#[test]
+fn replaced_defaults_are_a_note_until_the_loader_launches_too() {
+    let loaded = [upload(1, A, 1), upload(2, A, 2), launch(1, A), launch(1, A)];
+    assert_eq!(found(loaded.clone()), "Note clobbered-upload x2");
+    let in_its_other_stream = loaded.into_iter().chain([SYNC, launch(2, B)]);
+    assert_eq!(found(in_its_other_stream), "Warning clobbered-upload x2");
+}
+
+#[test]
+fn streams_may_share_an_arenas_table_but_not_race_on_it() {
+    let as_arena = |calls: &[Event]| {
+        let mut events = start();
+        if let Event::Module { image, .. } = &mut events[1] {
+            image.extend(b"\n.global .u8 table_is_a_cbank_arena;");
+        }
+        let report = judge([&events, calls].concat());
+        Vec::from_iter(report.findings().iter().map(|it| it.rule.name()))
+    };
+    let shared = [
+        upload(1, A, 1),
+        SYNC,
+        upload(1, B, 2),
+        launch(1, B),
+        SYNC,
+        launch(1, A),
+    ];
+    assert_eq!(found(shared.clone()), "Warning clobbered-upload x1");
+    assert_eq!(as_arena(&shared), [""; 0]);
+    assert_eq!(
+        as_arena(&[upload(1, A, 1), launch(1, B)]),
+        ["racing-upload"]
+    );
 }
 
 #[test]
@@ -299,4 +346,30 @@ fn more_unordered_work_than_a_clock_holds_is_reported() {
             .to_text(false, |_| None)
             .contains("unordered at once")
     );
+}
+
+#[test]
+fn a_long_graph_is_followed_unless_an_edge_spans_thousands_of_nodes() {
+    let replay = |dependency: fn(u32) -> u32| {
+        let node = |at: u32| Node {
+            node: at.into(),
+            context: 1,
+            after: Vec::from_iter((at > 0).then(|| dependency(at))),
+            work: match at {
+                0 => write(1, 0, &[1; 8]),
+                9999 => Work::Launch { function: 0 },
+                _ => Work::Other,
+            },
+        };
+        let (graph, nodes) = (1, (0..10_000).map(node).collect());
+        let report = run([
+            Event::Graph { graph, nodes },
+            enqueue(1, 1, A, Work::Graph { graph }),
+            upload(1, A, 2),
+        ]);
+        assert!(report.findings().is_empty());
+        report.is_complete()
+    };
+    assert!(replay(|at| at - 1));
+    assert!(!replay(|_| 0));
 }
