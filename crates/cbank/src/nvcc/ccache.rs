@@ -69,7 +69,11 @@ fn dependencies(flags: &[OsString], arguments: &Arguments) -> Result<String> {
     );
     plans.dedup();
     let plans = Vec::from_iter(plans.iter().map(|path| fs::read(path).ok()));
-    Ok(format!("{:?}\n{log:?}\n{plans:?}", settings.options()?))
+    // Where the plan lies decides which of its entries hold.
+    let opened = flags.iter().flat_map(|it| settings.plan.open(it.as_ref()));
+    let entries = Vec::from_iter(opened.flat_map(|it| it.tuning));
+    let options = settings.options()?;
+    Ok(format!("{options:?}\n{log:?}\n{plans:?}\n{entries:?}"))
 }
 
 /// The variable would override what ccache.conf lists.

@@ -132,6 +132,12 @@ fn ccache_is_told_of_all_that_steers_cbank() {
         workshop.write(name, contents);
         keys.push(key(""));
     }
+    let plan =
+        "format_version = 1\n[kernel.lookup]\nsources = ['lookup.cu']\ntables.table = 'shared'";
+    workshop.write("cbank.toml", plan);
+    keys.push(key(""));
+    workshop.says("mv cbank.toml src", 0);
+    keys.push(key(""));
     let distinct = std::collections::BTreeSet::from_iter(&keys);
     assert_eq!(distinct.len(), keys.len(), "{keys:?}");
     assert!(workshop.temporary_files().is_empty());
