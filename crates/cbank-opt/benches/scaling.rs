@@ -107,10 +107,10 @@ const SHAPES: &[Shape] = &[
     }),
     ("pointer exits", |count| {
         let exits = repeat(count, |_| {
-            "add.s64 %rd0, %rd0, 16; @%p0 bra out;\n".to_owned()
+            "add.s64 %rd0, %rd0, 16; @%p0 bra left;\n".to_owned()
         });
         let body = format!(
-            "setp.eq.u32 %p0, %r0, 7; again: {exits} bra again; out: ld.const.u32 %r0, [%rd0];"
+            "setp.eq.u32 %p0, %r0, 7; again: {exits} bra again; left: ld.const.u32 %r0, [%rd0];"
         );
         HEADER.to_owned() + &kernel("k", &body)
     }),
