@@ -14,7 +14,7 @@ extern "C" __global__ void lookup(unsigned *words) {
 """
 
 
-def optimized_module(source):
+def optimized_module(source: str) -> cupy.RawModule:
     program = nvrtc.createProgram(source, "kernels.cu", [], [])
     nvrtc.compileProgram(program, [f"-arch=compute_{cupy.cuda.Device().compute_capability}"])
     ptx = nvrtc.getPTX(program)
