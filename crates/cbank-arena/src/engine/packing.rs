@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
-/// The problem is NP-hard and the arena is locked meanwhile, so the search ends once its dead ends hold this many gaps.
-const MOST_REMEMBERED_GAPS: usize = 1 << 21;
+/// The problem is NP-hard and the arena is locked meanwhile, so the search stops backtracking after this many looks.
+const MOST_LOOKS_AT_GAPS: usize = 1 << 22;
 
 #[derive(Debug, PartialEq)]
 pub enum Refusal {
@@ -24,7 +24,9 @@ pub fn pack(sizes: &[usize], gaps: &[Range<usize>]) -> Result<Vec<usize>, Refusa
     let mut first_to_try = 0;
     // Many orders of choices leave the same room for the same tables, and one failure speaks for them all.
     let mut dead_ends = HashSet::new();
+    let mut looks = 0;
     while let Some(&size) = sizes.get(chosen.len()) {
+        looks += gaps.len();
         let mut room: Vec<usize> = gaps
             .iter()
             .map(Range::len)
@@ -42,7 +44,7 @@ pub fn pack(sizes: &[usize], gaps: &[Range<usize>]) -> Result<Vec<usize>, Refusa
             left -= size;
             first_to_try = 0;
         } else {
-            if dead_ends.len() * gaps.len() > MOST_REMEMBERED_GAPS {
+            if looks > MOST_LOOKS_AT_GAPS {
                 return Err(Refusal::GaveUp);
             }
             dead_ends.insert(state);
@@ -77,5 +79,9 @@ mod tests {
         let sizes: Vec<usize> = (1..=60).rev().map(|it| 2 * it).collect();
         let gaps = Vec::from_iter((0..12).map(|it| 1000 * it..1000 * it + 283 + 4 * it));
         assert_eq!(pack(&sizes, &gaps), Err(Refusal::GaveUp));
+
+        // Few dead ends, each of which is reached very often.
+        let gaps = Vec::from_iter((0..1000).map(|it| 64 * it..64 * it + 48));
+        assert_eq!(pack(&[32; 1001], &gaps), Err(Refusal::GaveUp));
     }
 }
