@@ -70,7 +70,14 @@ fn dependencies(flags: &[OsString], arguments: &Arguments) -> Result<String> {
     plans.dedup();
     let plans = Vec::from_iter(plans.iter().map(|path| fs::read(path).ok()));
     // Where the plan lies decides which of its entries hold.
-    let opened = flags.iter().flat_map(|it| settings.plan.open(it.as_ref()));
+    let is_source = |path: &&Path| {
+        let extension = path.extension().unwrap_or_default();
+        ["cu", "c", "cc", "cpp", "cxx"]
+            .iter()
+            .any(|it| extension == *it)
+    };
+    let sources = flags.iter().map(Path::new).filter(is_source);
+    let opened = sources.flat_map(|it| settings.plan.open(it));
     let entries = Vec::from_iter(opened.flat_map(|it| it.tuning));
     let options = settings.options()?;
     Ok(format!("{options:?}\n{log:?}\n{plans:?}\n{entries:?}"))

@@ -138,6 +138,9 @@ fn ccache_is_told_of_all_that_steers_cbank() {
     keys.push(key(""));
     workshop.says("mv cbank.toml src", 0);
     keys.push(key(""));
+    let with_output = "cd build && cbank ccache nvcc -dc ../src/lookup.cu -o ../src/lookup.o";
+    workshop.write("src/lookup.o", "");
+    assert_eq!(workshop.says(with_output, 0), key(""));
     let distinct = std::collections::BTreeSet::from_iter(&keys);
     assert_eq!(distinct.len(), keys.len(), "{keys:?}");
     assert!(workshop.temporary_files().is_empty());
