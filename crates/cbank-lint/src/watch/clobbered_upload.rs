@@ -38,7 +38,7 @@ struct Replacement {
     origin: Origin,
     upload: Upload,
     surely_differs: bool,
-    /// Whether its caller has since launched, as one with values of its own does.
+    /// Whether its caller has launched since it first replaced the claim, as one with values of its own does.
     was_used: bool,
 }
 
@@ -80,11 +80,13 @@ impl History {
         {
             let agrees = claim.upload.agrees_with(upload);
             if agrees != Some(true) {
+                let earlier = claim.replacement.as_ref();
+                let was_used = earlier.is_some_and(|it| it.was_used && it.origin == origin);
                 claim.replacement = Some(Replacement {
                     origin,
                     upload: upload.clone(),
                     surely_differs: agrees.is_some(),
-                    was_used: false,
+                    was_used,
                 });
             } else {
                 // It may have put back what another overwrote.
@@ -180,9 +182,12 @@ impl Replacement {
     /// Whether a launch is its caller's, by whatever tells that caller from the one it `replaced`.
     fn is_for(&self, launcher: Origin, replaced: Origin) -> bool {
         let Origin { thread, stream, .. } = self.origin;
-        is_same_caller(self.origin, launcher)
-            || thread == launcher.thread && (thread != replaced.thread || is_default(stream))
-            || stream == launcher.stream && stream != replaced.stream && !is_default(stream)
+        if thread == launcher.thread {
+            return thread != replaced.thread || stream == launcher.stream || is_default(stream);
+        }
+        // A pool of threads may have handed its stream on.
+        let is_own_stream = stream != replaced.stream && !is_default(stream);
+        is_own_stream && stream == launcher.stream && launcher.thread != replaced.thread
     }
 }
 

@@ -139,7 +139,7 @@ fn gaps(coverage: &Coverage) -> Vec<(String, &'static str)> {
         let what = match what {
             Blind::GraphPart => "a graph's conditional node or changed child graph",
             Blind::GreenContext => "a green context",
-            Blind::MemoryWait => "a wait for a value in memory or an external semaphore",
+            Blind::MemoryWait => "a wait for a value in memory or an external semaphore, or a graph's memory operation,",
             _ => "a launch on several devices or a batch of 3D copies",
         };
         (
@@ -148,7 +148,7 @@ fn gaps(coverage: &Coverage) -> Vec<(String, &'static str)> {
         )
     });
     let too_wide = coverage.was_too_wide.then(|| {
-        ("over a thousand uploads and launches were unordered at once, and some were taken as ordered".into(), BY_HAND)
+        ("over a thousand uploads and launches were unordered at once, or a graph's edge spanned thousands of nodes, and some were taken as ordered".into(), BY_HAND)
     });
     no_ptx
         .into_iter()

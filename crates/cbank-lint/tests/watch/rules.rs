@@ -238,6 +238,31 @@ fn replaced_defaults_are_a_note_until_the_loader_launches_too() {
 }
 
 #[test]
+fn a_launch_in_the_loaders_stream_is_not_the_loaders() {
+    let loaded = [
+        upload(1, A, 1),
+        SYNC,
+        upload(2, B, 2),
+        SYNC,
+        launch(1, B),
+        launch(1, A),
+    ];
+    assert_eq!(found(loaded), "Note clobbered-upload x1");
+}
+
+#[test]
+fn a_rival_that_has_launched_stays_one_when_it_uploads_again() {
+    let calls = [
+        upload(1, A, 1),
+        upload(2, A, 2),
+        launch(2, A),
+        upload(2, A, 3),
+        launch(1, A),
+    ];
+    assert_eq!(found(calls), "Warning clobbered-upload x1");
+}
+
+#[test]
 fn streams_may_share_an_arenas_table_but_not_race_on_it() {
     let as_arena = |calls: &[Event]| {
         let mut events = start();
