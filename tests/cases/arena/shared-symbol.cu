@@ -1,4 +1,4 @@
-// Kind: ../shared-symbol.cu on the arena. Both callers set their values before either launches.
+// Kind: tests/cases/shared-symbol.cu on the arena. Both callers set their values before either launches.
 // Right behaviour: each caller gets its own values, and `watch` has nothing to say.
 // Expected on a GPU: "ok".
 #include <cbank/arena.cuh>
