@@ -7,14 +7,23 @@ use cbank_ptx::{Instruction, Operand, Space, Term, Value};
 
 use crate::address::{Origin, Origins, Root, converts_to_bank};
 use crate::program::{Program, Site};
+use crate::recursion::BesideRecursion;
+
+/// A use that keeps a table in the bank.
+#[derive(Clone, Copy)]
+pub(crate) struct Pin {
+    pub line: u32,
+    /// A phrase about the table.
+    pub why: &'static str,
+}
 
 /// How the addresses in the bank's space are used, throughout a module.
 #[derive(Default)]
 pub(crate) struct AddressUses {
     /// Each instruction that makes, reads through or converts such an address, with its roots.
     pub sites: Vec<(Site, Vec<Root>)>,
-    /// Roots whose address goes where it cannot be followed, each with the line where it does.
-    pinned: BTreeMap<Root, u32>,
+    /// Roots with a use that cannot be rewritten.
+    pinned: BTreeMap<Root, Pin>,
     /// Roots that can meet at one instruction, and so must be addressed in the same way.
     partners: BTreeMap<Root, BTreeSet<Root>>,
     /// Tables whose generic address is taken, which may come back through `cvta.to.const`.
@@ -33,6 +42,18 @@ impl AddressUses {
                 } else {
                     uses.note_dead_code(program, (function, id));
                 }
+            }
+        }
+        let beside_recursion = BesideRecursion::find(program);
+        for (site, roots) in uses
+            .sites
+            .iter()
+            .filter(|((id, _), _)| beside_recursion.contains(*id))
+        {
+            let line = program.instruction(*site).line;
+            let why = "a kernel that recurses uses it here, where a move can change results";
+            for &root in roots {
+                uses.pinned.entry(root).or_insert(Pin { line, why });
             }
         }
         // Names that share one declaration share its space.
@@ -83,15 +104,16 @@ impl AddressUses {
         found
     }
 
-    /// The line that keeps a table in the bank, if there is one.
-    pub fn pinning_line(&self, root: Root) -> Option<u32> {
+    /// What keeps a table in the bank, if anything does.
+    pub fn pin_of(&self, root: Root) -> Option<Pin> {
         let roots = self.addressed_with(std::iter::once(root));
         roots.iter().find_map(|root| self.pinned.get(root).copied())
     }
 
     fn pin(&mut self, roots: &[Root], line: u32) {
+        let why = "its address is used here in a way that cbank cannot follow";
         for &root in roots {
-            self.pinned.entry(root).or_insert(line);
+            self.pinned.entry(root).or_insert(Pin { line, why });
         }
     }
 

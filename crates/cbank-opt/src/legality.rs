@@ -8,6 +8,7 @@ use crate::Options;
 use crate::address::{Origin, Root};
 use crate::program::{Program, Table};
 use crate::reason::Obstacle;
+use crate::recursion::BesideRecursion;
 use crate::staging::COPY_ALIGNMENT;
 use crate::survey::{Kernel, Read};
 
@@ -19,6 +20,7 @@ pub(crate) struct Legality<'p, 'a> {
     program: &'p Program<'p, 'a>,
     is_relocatable: bool,
     has_const_pointer_parameter: bool,
+    beside_recursion: BesideRecursion,
 }
 
 /// The shared memory that a kernel can give to copies.
@@ -47,6 +49,7 @@ impl<'p, 'a> Legality<'p, 'a> {
             program,
             is_relocatable: options.is_relocatable(program.module),
             has_const_pointer_parameter: params.any(|param| param.points_to == Some(Space::Const)),
+            beside_recursion: BesideRecursion::find(program),
         }
     }
 
@@ -74,6 +77,10 @@ impl<'p, 'a> Legality<'p, 'a> {
     pub fn global(&self, read: &Read) -> Result<(), Obstacle> {
         require(!self.program.module.debug, Obstacle::DebugBuild)?;
         self.conversion(read.load.space)?;
+        require(
+            !self.beside_recursion.contains(read.function),
+            Obstacle::Recursion,
+        )?;
         let code = &self.program.body(read.function).code;
         let bytes = read
             .load

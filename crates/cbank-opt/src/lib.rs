@@ -49,6 +49,7 @@ mod overflow;
 mod plan;
 mod program;
 mod reason;
+mod recursion;
 mod rewrite;
 mod settle;
 mod staging;

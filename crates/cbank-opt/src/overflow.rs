@@ -8,7 +8,7 @@ use cbank_ptx::{Linkage, Module, Space, Symbol, Variable};
 use rustc_hash::FxHashMap;
 
 use crate::address::Root;
-use crate::address_uses::AddressUses;
+use crate::address_uses::{AddressUses, Pin};
 use crate::legality::Legality;
 use crate::program::{Program, Table};
 use crate::survey::Kernel;
@@ -85,17 +85,16 @@ pub(crate) fn choose_spill(
     let module = program.module;
     let can_convert = Legality::new(program, options).conversion(Space::Const);
     let obstacle = |root: Root| match can_convert {
-        Ok(()) => uses.pinning_line(root).map(|line| {
-            (
-                Some(line),
-                "its address is used here in a way that cbank cannot follow".to_owned(),
-            )
-        }),
+        Ok(()) => uses
+            .pin_of(root)
+            .map(|pin| (Some(pin.line), pin.why.to_owned())),
         Err(obstacle) => Some((None, obstacle.to_string())),
     };
     let foreign = options.spills_elsewhere(module).then_some(Root::Converted);
-    if let Some(line) = foreign.and_then(|root| uses.pinning_line(root)) {
-        let message = "cannot spill: this takes a pointer for a constant one, and its table may have left the bank";
+    if let Some(Pin { line, why }) = foreign.and_then(|root| uses.pin_of(root)) {
+        let message = format!(
+            "cannot spill: a pointer that is taken for a constant one may lead to a table that has left the bank, and {why}"
+        );
         return Err(Error::new(ErrorKind::CannotSpill, Some(line), message));
     }
     let mut moved = BTreeSet::new();

@@ -134,6 +134,43 @@ fn the_generic_path_is_refused_where_ptx_lacks_it() {
 }
 
 #[test]
+fn nothing_moves_in_a_launch_that_recurses() {
+    let reader = format!(".func reader() {{ {REGISTERS} mov.u32 %i, %tid.x; {READ} ret; }}");
+    let own = ".func f() { call f; ret; }";
+    let mutual = ".func g(); .func f() { call g; ret; } .func g() { call f; ret; }";
+    let below = format!("{own} .func g() {{ call f; ret; }}");
+    let shares_reader = format!("{reader} {own} .entry j() {{ call f; call reader; ret; }}");
+    let within = format!("{reader} .func f() {{ call reader; call f; ret; }}");
+    for (declarations, body) in [
+        (own, format!("call f; {READ}")),
+        (own, format!("{READ} call f;")),
+        (mutual, format!("call f; {READ}")),
+        (&below, format!("call g; {READ}")),
+        (&shares_reader, "call reader;".to_owned()),
+        (&within, "call f;".to_owned()),
+    ] {
+        let ptx = module(declarations, &body);
+        for place in ["safe", "fast", "global", "shared", "banked"] {
+            let optimized = optimize(&ptx, &options(place)).unwrap();
+            let reason = outcome(&optimized).1;
+            assert!(reason.contains("recurses"), "{place}: {reason}, in {ptx}");
+            assert_eq!(optimized.ptx, ptx);
+        }
+    }
+
+    let in_another_kernel = format!("{own} .entry j() {{ call f; ret; }}");
+    let diamond =
+        ".func e() { ret; } .func f() { call e; call e; ret; } .func g() { call e; call f; ret; }";
+    for (declarations, calls) in [(&*in_another_kernel, ""), (diamond, "call f; call g;")] {
+        let ptx = module(declarations, &format!("{calls} {READ}"));
+        assert_eq!(
+            outcome(&optimize(&ptx, &options("safe")).unwrap()).0,
+            Global
+        );
+    }
+}
+
+#[test]
 fn every_way_to_form_an_address_assembles_in_every_placement() {
     for body in [
         "mov.u32 %r3, table; shl.b32 %r4, %i, 2; add.s32 %r3, %r4, %r3; ld.const.u32 %v, [%r3+-4];",

@@ -159,3 +159,21 @@ fn a_table_whose_address_cannot_be_followed_stays() {
         );
     }
 }
+
+#[test]
+fn a_table_that_is_read_beside_recursion_stays() {
+    let recursive = ".func f() { call f; ret; }";
+    let body = format!("call f; {READ}");
+    let error = optimize(&module(recursive, &body), &spilling("table")).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::CannotSpill);
+    assert!(error.message().contains("recurses"), "{error}");
+
+    // Its per-lane read would otherwise make `table` the first to leave.
+    let other =
+        ".const .align 4 .b8 hot[30000]; .entry j() { .reg .b32 %v; ld.const.u32 %v, [hot]; ret; }";
+    let crowded = |body| module(&format!("{recursive} {other}"), body).replace("[1024]", "[40000]");
+    for (body, leaves) in [(READ, "table"), (&body, "hot")] {
+        let optimized = optimize(&crowded(body), &options("safe")).unwrap();
+        assert_eq!(spilled(&optimized), [leaves]);
+    }
+}

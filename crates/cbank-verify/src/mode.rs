@@ -83,7 +83,11 @@ impl Mode {
             return Ok(cbank_opt::optimize(ptx, &options)?);
         } else if self == Self::Spill {
             options.place = Self::Fast.name().parse()?;
-            options.spill = batch.kernels.iter().map(Kernel::table_to_spill).collect();
+            options.spill = batch
+                .kernels
+                .iter()
+                .filter_map(Kernel::table_to_spill)
+                .collect();
         } else {
             options.place = self.name().parse()?;
         }

@@ -98,5 +98,6 @@ cases! {
     a_linked_callee_still_fits: "linked-callee-registers", Units::Two(""), EVERY_PLACEMENT;
     a_callee_in_the_same_unit_still_fits: "linked-callee-registers", Units::OneRelocatable, EVERY_PLACEMENT;
     odd_tables_work_in_odd_blocks: "odd-tables-odd-blocks", Units::One, EVERY_PLACEMENT;
+    a_warp_that_recursion_splits_keeps_its_result: "recursion-splits-warp", Units::One, EVERY_PLACEMENT;
     a_full_block_still_launches: "registers-full-block", Units::One, EVERY_PLACEMENT;
 }

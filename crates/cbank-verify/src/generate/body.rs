@@ -47,6 +47,7 @@ pub(super) struct Body<'a> {
     pub scope: Scope,
     /// Whether an earlier statement may have returned or recursed.
     pub warps_may_be_split: bool,
+    pub recurses: bool,
     pub static_shared_words: u32,
     pub dynamic_shared_bytes: u32,
     /// Device functions, to go before the kernel.
@@ -79,6 +80,7 @@ impl<'a> Body<'a> {
             rng,
             scope,
             warps_may_be_split: false,
+            recurses: false,
             static_shared_words: 0,
             dynamic_shared_bytes: 0,
             functions: String::new(),
@@ -132,6 +134,12 @@ impl<'a> Body<'a> {
         let nests = u32::from(depth < 3 && repeats < 32);
         let once = u32::from(repeats == 1 && depth < 3);
         let collective = u32::from(together && !self.warps_may_be_split);
+        // No table that is read beside recursion can be spilled.
+        let fits_the_bank = self
+            .tables
+            .iter()
+            .chain(self.slices)
+            .all(|table| table.unread == 0);
         let statements: &[(u32, Writer<'a, ()>)] = &[
             (8, Self::scalar_read),
             (4, Self::element_read),
@@ -155,7 +163,7 @@ impl<'a> Body<'a> {
             (once, Self::many_registers),
             (3 * u32::from(may_return), Self::early_return),
             (5, Self::call),
-            (2 * nests, Self::recursive_call),
+            (2 * nests * u32::from(fits_the_bank), Self::recursive_call),
             (
                 4 * collective * u32::from(self.has_room_to_exchange()),
                 Self::exchange_through_shared,

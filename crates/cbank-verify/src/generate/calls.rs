@@ -84,6 +84,7 @@ impl Body<'_> {
     pub fn recursive_call(&mut self) {
         // With a barrier after recursion of differing depth, nvcc 13.0's own code is not deterministic.
         self.warps_may_be_split = true;
+        self.recurses = true;
         // The work after the call keeps it from becoming a loop.
         let body = format!(
             "if (depth == 0) return i;\n  return mix(SELF(i * 3 + 1, depth - 1), {});",

@@ -108,6 +108,7 @@ pub struct Kernel {
     pub shape_hint: ShapeHint,
     tables: Vec<Table>,
     definitions: String,
+    recurses: bool,
 }
 
 /// The independent random streams of a seed. Uploads take one each, from `FIRST_UPLOAD` on.
@@ -153,7 +154,7 @@ impl Kernel {
             Body::write(&name, launch, general, slices.first(), rng)
         };
         definitions += &format!("{}{header} {{\n{}}}\n", body.functions, body.text);
-        let dynamic_shared_bytes = body.dynamic_shared_bytes;
+        let (dynamic_shared_bytes, recurses) = (body.dynamic_shared_bytes, body.recurses);
         Self {
             seed,
             name,
@@ -162,6 +163,7 @@ impl Kernel {
             shape_hint,
             tables,
             definitions,
+            recurses,
         }
     }
 
@@ -185,10 +187,10 @@ impl Kernel {
         self.symbols().map(|table| table.bytes() + 15).sum()
     }
 
-    /// The table to name when a spill is forced.
-    pub fn table_to_spill(&self) -> String {
+    /// The table to name when a spill is forced. Beside recursion it would be refused, for the whole module.
+    pub fn table_to_spill(&self) -> Option<String> {
         let names: Vec<_> = self.symbols().map(|table| &table.name).collect();
-        Rng::new(self.seed, stream::SPILL).pick(&names).clone()
+        (!self.recurses).then(|| Rng::new(self.seed, stream::SPILL).pick(&names).clone())
     }
 
     /// What `in` points at: two random words for each thread.
