@@ -77,6 +77,20 @@ fn a_byte_of_a_word_is_scaled_and_added_in_one_instruction() {
 }
 
 #[test]
+fn a_plain_copy_takes_an_offset_as_the_compiler_masked_it() {
+    let nine_bits = "shl.b32 %r3, %r2, 2; cvt.u64.u32 %rd2, %r3; and.b64 %rd1, %rd2, 2044;";
+    let ptx = read_at(nine_bits, "ld.const.u32 %v, [%a];");
+    for (place, masks_the_index) in [("shared", false), ("banked", true)] {
+        let rewritten = checked(&ptx, &options(place)).ptx;
+        assert_eq!(
+            rewritten.contains(", 0x1ff;"),
+            masks_the_index,
+            "{rewritten}"
+        );
+    }
+}
+
+#[test]
 fn each_width_gets_as_many_copies_as_fit() {
     for (entries, load, width, bytes) in [
         (256, "ld.const.u32 %v, [%a];", 4, 32 << 10),

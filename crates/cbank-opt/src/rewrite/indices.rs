@@ -71,10 +71,25 @@ impl<'p, 'a> Indices<'p, 'a> {
         low
     }
 
-    /// Returns a register with the sum of a pointer and a field, apart from the field's addend.
+    /// The shift, mask and scale with which a dot product of bytes picks a field, scales it and adds it at once.
     ///
-    /// A dot product of bytes picks one, scales it and adds it at once. Fields that lie alike in different
-    /// bytes of a word get the same mask, which ptxas then applies only once.
+    /// Fields that lie alike in different bytes of a word get the same mask, which ptxas then applies only once.
+    pub fn dot_product(&self, field: Field) -> Option<(u32, u32, u32)> {
+        let Field {
+            shift, mask, scale, ..
+        } = field;
+        let (byte, within) = (shift / 8, shift % 8);
+        let fits = |number: u32| number <= 0xff;
+        let stays = fits(mask) && fits(mask << within) && scale.trailing_zeros() >= within;
+        let (shift, mask, scale) = match self.has_dot_product {
+            true if stays && fits(scale >> within) => (0, mask << within, scale >> within),
+            true if fits(mask) && fits(scale) => (within, mask, scale),
+            _ => return None,
+        };
+        Some((shift, mask * EVERY_BYTE, scale << (8 * byte)))
+    }
+
+    /// Returns a register with the sum of a pointer and a field, apart from the field's addend.
     pub fn add(
         &mut self,
         pointer: &str,
@@ -83,31 +98,19 @@ impl<'p, 'a> Indices<'p, 'a> {
         edits: &mut Edits,
     ) -> String {
         let source = self.source(field, edits);
-        let Field {
-            shift, mask, scale, ..
-        } = field;
-        let (byte, within) = (shift / 8, shift % 8);
-        let fits = |number: u32| number <= 0xff;
-        let stays = fits(mask) && fits(mask << within) && scale.trailing_zeros() >= within;
-        let (shift, mask, scale, is_dot_product) = match self.has_dot_product {
-            true if stays && fits(scale >> within) => {
-                (0, (mask << within) * EVERY_BYTE, scale >> within, true)
-            }
-            true if fits(mask) && fits(scale) => (within, mask * EVERY_BYTE, scale, true),
-            _ => (shift, mask, scale, false),
-        };
+        let dot_product = self.dot_product(field);
+        let (shift, mask, scale) = dot_product.unwrap_or((field.shift, field.mask, field.scale));
         let index = self.fresh();
         emit!(code, "shr.u32 {index}, {source}, {shift};");
         if mask != u32::MAX >> shift {
             emit!(code, "and.b32 {index}, {index}, {mask:#x};");
         }
-        match is_dot_product {
-            true => emit!(
+        match dot_product {
+            Some(_) => emit!(
                 code,
-                "dp4a.u32.u32 {index}, {index}, {:#x}, {pointer};",
-                scale << (8 * byte)
+                "dp4a.u32.u32 {index}, {index}, {scale:#x}, {pointer};"
             ),
-            false => emit!(
+            None => emit!(
                 code,
                 "mad.lo.s32 {index}, {index}, {}, {pointer};",
                 scale as i32

@@ -250,7 +250,13 @@ impl Redirector<'_, '_, '_> {
         code: &mut Lines,
     ) -> (&'static str, String) {
         let operand = &self.body.code.instructions[at].sources()[source];
-        let Some(field) = Field::of(self.body, at, operand).map(|it| it.times(factor)) else {
+        // The compiler's own shift and mask run on two different units, and the load itself adds a uniform pointer.
+        let is_ready =
+            |it: &Field| factor == 1 && it.addend == 0 && it.mask != u32::MAX >> it.shift;
+        let field = Field::of(self.body, at, operand).map(|it| it.times(factor));
+        let Some(field) =
+            field.filter(|it| !is_ready(it) || self.indices.dot_product(*it).is_some())
+        else {
             let number = self.indices.low_word(at, source, code);
             return (
                 "mad.lo.s32",
