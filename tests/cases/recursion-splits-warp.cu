@@ -1,15 +1,12 @@
 // Kind: per-lane reads in a loop, after a recursion whose depth differs from lane to lane.
 // Right behaviour:
 //  - optimize: leave every read in the bank.
-//  - trap: the warp comes back in groups, yet ptxas 13.0 keeps the loop's counter in a uniform register. The groups
-//    then share it as soon as a read stalls. -DSPACE=__device__ shows that with plain nvcc.
+//  - trap: a warp can come back in groups, yet ptxas 13.0 keeps the loop's counter in a uniform register. Whether
+//    a moved read then changes the result depends on timing, so "ok" alone does not show that a move is safe.
 // Expected on a GPU: "ok".
 #include <cstdio>
-#ifndef SPACE
-#define SPACE __constant__
-#endif
 constexpr int WORDS = 1024, BLOCKS = 8, THREADS = 256;
-SPACE unsigned table[WORDS];
+__constant__ unsigned table[WORDS];
 
 __host__ __device__ unsigned mix(unsigned h, unsigned word) { return (h ^ word) * 0x9e3779b1u + (h >> 15); }
 

@@ -1,8 +1,8 @@
 //! Finds the code that runs in a launch with recursion, where no read may move.
 //!
 //! Lanes that recurse to different depths can return one group at a time, yet ptxas 13.0 takes the warp for whole
-//! and keeps later values in uniform registers, which the groups share. Reads from the bank happen to let each group
-//! run to its end. A read from anywhere else stalls, another group runs meanwhile, and the result changes.
+//! and keeps later values in uniform registers, which the groups share. The result is then right only if the groups
+//! happen not to interleave, and moving a read changes the timing that decides that.
 //!
 //! After a call through a pointer or into another unit, ptxas makes no such assumption.
 

@@ -4,7 +4,7 @@ mod common;
 
 use cbank_opt::Placement::{Banked, Constant, Global, Shared};
 use cbank_opt::optimize;
-use common::{HEADER, READ, REGISTERS, checked, module, options, outcome};
+use common::{HEADER, READ, REGISTERS, checked, module, options, outcome, program};
 
 #[test]
 fn a_forced_placement_applies_to_indexed_reads_only() {
@@ -157,6 +157,9 @@ fn nothing_moves_in_a_launch_that_recurses() {
             assert_eq!(optimized.ptx, ptx);
         }
     }
+
+    let compiled = program("tests/cases/recursion-splits-warp.cu", &[]);
+    assert_eq!(checked(&compiled, &options("fast")).ptx, compiled);
 
     let in_another_kernel = format!("{own} .entry j() {{ call f; ret; }}");
     let diamond =
