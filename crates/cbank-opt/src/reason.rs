@@ -75,6 +75,12 @@ impl Reason {
         self.0 == Why::Tuned
     }
 
+    /// Whether recursion forbids any move. This is for cbank's own crates.
+    #[doc(hidden)]
+    pub fn is_recursion(self) -> bool {
+        matches!(self.0, Why::Illegal(_, Obstacle::Recursion))
+    }
+
     /// Whether ptxas made cbank take a move back. This is for cbank's own crates.
     #[doc(hidden)]
     pub fn is_withdrawn(self) -> bool {

@@ -4,7 +4,9 @@
 //! and keeps later values in uniform registers, which the groups share. The result is then right only if the groups
 //! happen not to interleave, and moving a read changes the timing that decides that.
 //!
-//! After a call through a pointer or into another unit, ptxas makes no such assumption.
+//! Behind and after a call through a pointer or into another unit, ptxas makes no such assumption.
+
+use cbank_ptx::Symbol;
 
 use crate::program::{FunctionId, Program};
 
@@ -16,7 +18,15 @@ impl BesideRecursion {
         let count = program.module.functions.len();
         let callees = |id: FunctionId| {
             let calls = program.find_body(id).into_iter().flat_map(|it| &it.calls);
-            calls.filter_map(|&(_, callee)| callee)
+            let aliased = match program
+                .function(id)
+                .alias_of
+                .and_then(|it| program.module.lookup(it))
+            {
+                Some(Symbol::Function(id)) => Some(id as FunctionId),
+                _ => None,
+            };
+            calls.filter_map(|&(_, callee)| callee).chain(aliased)
         };
         let mut callers = vec![Vec::new(); count];
         for caller in 0..count {

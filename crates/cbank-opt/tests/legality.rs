@@ -138,6 +138,7 @@ fn nothing_moves_in_a_launch_that_recurses() {
     let reader = format!(".func reader() {{ {REGISTERS} mov.u32 %i, %tid.x; {READ} ret; }}");
     let own = ".func f() { call f; ret; }";
     let mutual = ".func g(); .func f() { call g; ret; } .func g() { call f; ret; }";
+    let aliased = ".func g(); .func f() { call g; ret; } .alias g, f;";
     let below = format!("{own} .func g() {{ call f; ret; }}");
     let shares_reader = format!("{reader} {own} .entry j() {{ call f; call reader; ret; }}");
     let within = format!("{reader} .func f() {{ call reader; call f; ret; }}");
@@ -145,6 +146,7 @@ fn nothing_moves_in_a_launch_that_recurses() {
         (own, format!("call f; {READ}")),
         (own, format!("{READ} call f;")),
         (mutual, format!("call f; {READ}")),
+        (aliased, format!("call g; {READ}")),
         (&below, format!("call g; {READ}")),
         (&shares_reader, "call reader;".to_owned()),
         (&within, "call f;".to_owned()),
@@ -177,6 +179,7 @@ fn nothing_moves_in_a_launch_that_recurses() {
 fn every_way_to_form_an_address_assembles_in_every_placement() {
     for body in [
         "mov.u32 %r3, table; shl.b32 %r4, %i, 2; add.s32 %r3, %r4, %r3; ld.const.u32 %v, [%r3+-4];",
+        ".reg .v2 .b64 %q; mul.wide.u32 %rd1, %i, 4; mov.b64 %q.x, %rd1; mov.u64 %a, table; add.s64 %a, %a, %q.x; ld.const.u32 %v, [%a];",
         "mov.u64 %a, table+1024; mul.wide.u32 %rd1, %i, 4; sub.s64 %a, %a, %rd1; ld.const.s8 %v, [%a+-3];",
         "mov.u64 %a, table; setp.eq.u32 %p0, %r2, 0; @!%p0 add.s64 %a, %a, 16; mov.u32 %v, 0; @%p0 ld.const.v2.u32 {%v, _}, [%a];",
         "mov.u64 %rd1, table; add.s64 %rd2, %rd1, 32; setp.eq.u32 %p0, %r2, 0; selp.b64 %a, %rd1, %rd2, %p0; ld.const.v4.u32 {%v, %r3, %r4, %r5}, [%a];",

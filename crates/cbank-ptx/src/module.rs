@@ -58,6 +58,8 @@ pub struct Function<'a> {
     pub register_limit: Option<(u32, Span)>,
     /// From `{` to `}`, if the function is defined here.
     pub body: Option<Span>,
+    /// The function that `.alias` makes it another name for.
+    pub alias_of: Option<&'a str>,
     pub(crate) statements: Vec<Statement>,
 }
 
@@ -187,6 +189,14 @@ impl<'a> Module<'a> {
                     self.files.push((number as u32, path));
                 }
                 scanner.lexer.skip_unterminated(directive);
+            }
+            ".alias" => {
+                let mut ahead = scanner.lexer.clone();
+                let alias = ahead.word().and_then(|name| self.lookup(name));
+                if let (Some(Symbol::Function(index)), true) = (alias, ahead.eat(b',')) {
+                    self.functions[index as usize].alias_of = ahead.word();
+                }
+                scanner.finish_statement(line)?;
             }
             ".section" => {
                 let close = scanner.lexer.find(|&t| t == Token::Punctuation('}'));

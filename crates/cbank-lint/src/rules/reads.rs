@@ -183,6 +183,10 @@ impl<'s> Group<'s, '_> {
             if self.reads.iter().all(|it| it.plan.reason.is_tuned()) {
                 finding.severity = Severity::Note;
             }
+            // A move by hand is no safer than one by cbank.
+            if self.reads.iter().any(|it| it.plan.reason.is_recursion()) {
+                finding.fixes = vec!["turn the recursion into a loop before you move the table, by hand or with `cbank nvcc`".to_owned()];
+            }
             finding.notes.push(format!(
                 "`cbank nvcc` leaves it in the bank: {}",
                 self.costliest().reason

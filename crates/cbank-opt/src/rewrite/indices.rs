@@ -62,8 +62,7 @@ impl<'p, 'a> Indices<'p, 'a> {
             return (value as i32).to_string();
         }
         let text = self.body.code.operand_text(instruction, source + 1);
-        let is_word = |register| self.body.code.register_bytes(register) == 4;
-        if operand.register().is_none_or(is_word) {
+        if instruction.opcode.types().all(|(_, bytes)| bytes == 4) {
             return text.to_owned();
         }
         let low = self.fresh();

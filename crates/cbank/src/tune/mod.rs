@@ -111,7 +111,9 @@ fn tune(workbench: &mut Workbench, old: &PlanFile, path: &Path, most_trials: u32
             "some candidates were not tried: --trials {most_trials} ran out"
         ));
     }
-    if !searches.iter().any(|it| it.saw_a_difference) {
+    if tuner.workbench.builds == 1 {
+        terminal::say("no read can be moved: `cbank optimize` says why");
+    } else if !searches.iter().any(|it| it.saw_a_difference) {
         terminal::say(
             "warning: no candidate was any faster or slower: does --run start the program that --build makes?",
         );

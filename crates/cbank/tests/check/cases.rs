@@ -65,6 +65,15 @@ fn an_unrolled_loop_is_one_finding_with_or_without_lines() {
 }
 
 #[test]
+fn no_move_is_advised_beside_recursion() {
+    let report = text(&Workshop::with_case("recursion-splits-warp"));
+    assert!(
+        report.contains("help: turn the recursion into a loop") && !report.contains("__device__"),
+        "{report}"
+    );
+}
+
+#[test]
 fn each_stage_of_a_full_bank_has_its_own_grade() {
     let workshop = Workshop::with_case("full-bank");
     assert_snapshot!(text(&workshop));
