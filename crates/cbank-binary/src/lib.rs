@@ -22,6 +22,7 @@
 //! before they reach a terminal.
 
 mod arch;
+mod bank_layout;
 mod bytes;
 mod cubin;
 mod driver_area;
@@ -37,7 +38,8 @@ mod ptx_header;
 mod unit;
 
 pub use arch::Arch;
-pub use cubin::{Cubin, Function, Instruction};
+pub use bank_layout::BankLayout;
+pub use cubin::{BankSymbol, Cubin, Function, Instruction};
 pub use entry::{Entry, EntryKind};
 pub use error::Error;
 pub use file::Binary;

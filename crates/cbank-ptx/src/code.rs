@@ -2,7 +2,6 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::declaration::read_declaration;
 use crate::lexer::{Lexer, Token};
 use crate::operand::read_operand;
 use crate::scopes::Scopes;
@@ -155,11 +154,8 @@ impl<'a> Builder<'_, 'a> {
     }
 
     fn declare(&mut self, statement: &Statement) {
-        let mut span = statement.span;
-        span.end -= 1;
         let mut variables = Vec::new();
-        let mut lexer = Lexer::new(self.module.source, span);
-        read_declaration(&mut lexer, statement.line, false, &mut variables);
+        statement.declare(self.module.source, &mut variables);
         for variable in variables {
             let symbol = Symbol::Local(self.code.locals.len() as u32);
             self.scopes.declare(&variable, symbol);

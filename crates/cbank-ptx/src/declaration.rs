@@ -82,7 +82,7 @@ pub struct Variable<'a> {
     pub space_span: Span,
     /// Its linkage.
     pub linkage: Linkage,
-    /// Its alignment in bytes, stated or natural.
+    /// Its alignment in bytes: the stated one or its type's, whichever is larger, as in ptxas.
     pub align: u64,
     /// Where the number after `.align` stands, if there is one.
     pub align_span: Option<Span>,
@@ -208,7 +208,7 @@ fn read_qualifiers<'a>(lexer: &mut Lexer<'a>, line: u32) -> Option<(Variable<'a>
         space,
         space_span,
         linkage,
-        align: align.or(element_bytes).unwrap_or(1).max(1),
+        align: align.max(element_bytes).unwrap_or(1).max(1),
         align_span,
         size: None,
         line,

@@ -50,6 +50,8 @@ pub struct Function<'a> {
     pub params: Vec<Variable<'a>>,
     /// Its return values.
     pub returns: Vec<Variable<'a>>,
+    /// The `.const` variables that its body declares. They take room in the bank too.
+    pub constants: Vec<Variable<'a>>,
     /// The block shape that `.reqntid` demands.
     pub required_block: Option<[u32; 3]>,
     /// The extents that `.maxntid` gives. Only their product is a limit.
@@ -278,6 +280,13 @@ fn read_function<'a>(scanner: &mut Scanner<'a>, line: u32) -> Result<Function<'a
             Some(Token::Punctuation(';')) => return Ok(function),
             Some(Token::Punctuation('{')) => {
                 function.statements = scanner.body(line)?;
+                for statement in &function.statements {
+                    if statement.kind == Kind::Directive
+                        && statement.head.of(scanner.source) == ".const"
+                    {
+                        statement.declare(scanner.source, &mut function.constants);
+                    }
+                }
                 function.body = Some(Span::new(start, scanner.lexer.position));
                 return Ok(function);
             }

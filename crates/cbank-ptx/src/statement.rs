@@ -1,5 +1,6 @@
 //! Splits a function's body into statements, without reading their operands.
 
+use crate::declaration::{Variable, read_declaration};
 use crate::lexer::{Lexer, Token};
 use crate::{Error, MAX_NESTING, Opcode};
 
@@ -47,6 +48,13 @@ pub(crate) struct Statement {
 impl Statement {
     pub fn opcode<'a>(&self, source: &'a str) -> Opcode<'a> {
         Opcode::new(self.head.of(source))
+    }
+
+    /// Appends the variables that a directive declares.
+    pub fn declare<'a>(&self, source: &'a str, variables: &mut Vec<Variable<'a>>) {
+        let (start, end) = (self.span.start, self.span.end - 1);
+        let mut lexer = Lexer::new(source, Span { start, end });
+        read_declaration(&mut lexer, self.line, false, variables);
     }
 
     /// A lexer over what follows the head, up to the semicolon.

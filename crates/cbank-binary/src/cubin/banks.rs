@@ -3,7 +3,7 @@
 use object::elf::{STB_LOCAL, STT_SECTION};
 use rustc_hash::FxHashSet;
 
-use super::elf::{Relocation, Section, corrupt};
+use super::elf::{Elf, Relocation, Section, corrupt};
 use super::{Cubin, functions, info, reads};
 use crate::layout::{self, REWRITE_MARKER, uses};
 use crate::names::{self, demangle};
@@ -16,6 +16,29 @@ pub(crate) const USER_BANK: u8 = 3;
 /// The bits of a symbol's flags that give its memory space, and their value for constant memory.
 const SPACE_MASK: u8 = 0xe0;
 const CONSTANT_SPACE: u8 = 0x80;
+
+/// Where a cubin keeps one `__constant__` variable.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BankSymbol<'a> {
+    /// The mangled name.
+    pub name: &'a str,
+    /// Where it starts in bank 3.
+    pub offset: u64,
+    /// Its size in bytes.
+    pub size: u64,
+}
+
+/// The indices of the symbols in bank 3, by offset.
+pub(super) fn defined_symbols(elf: &Elf) -> Vec<usize> {
+    let bank = elf.find_section(".nv.constant3");
+    let mut defined: Vec<_> = (elf.symbols.iter().enumerate())
+        .filter(|(_, it)| Some(it.section) == bank && it.kind != STT_SECTION && it.size > 0)
+        .map(|(index, _)| index)
+        .collect();
+    defined.sort_by_key(|&index| elf.symbols[index].value);
+    defined
+}
 
 /// The bank that a section fills, and whether it does so for one function only.
 pub(super) fn bank_of(section: &Section) -> Option<(u8, bool)> {
@@ -86,14 +109,10 @@ fn read_symbols(
     }
     addresses.sort_unstable();
 
-    let mut defined: Vec<_> = (elf.symbols.iter().enumerate())
-        .filter(|(_, it)| it.section == bank && it.kind != STT_SECTION && it.size > 0)
-        .collect();
-    defined.sort_by_key(|(_, symbol)| symbol.value);
-
     let arenas = names::arenas(elf.symbols.iter().map(|it| &*it.name));
     let mut end = 0;
-    let symbols = defined.into_iter().map(|(index, symbol)| {
+    let symbols = defined_symbols(elf).into_iter().map(|index| {
+        let symbol = &elf.symbols[index];
         let (name, offset, size) = (symbol.name.to_string(), symbol.value, symbol.size);
         let contents = crate::bytes::slice_at(elf.sections[bank].data, offset, size);
         let Some(contents) = contents.filter(|_| offset >= end) else {

@@ -9,6 +9,7 @@ mod lines;
 mod reads;
 
 use crate::{Arch, Error, Layout};
+pub use banks::BankSymbol;
 pub(crate) use banks::{LITERAL_BANK, PARAM_BANK, USER_BANK};
 pub(crate) use contents::Contents;
 use elf::Elf;
@@ -81,6 +82,18 @@ impl<'a> Cubin<'a> {
     /// What it keeps in each constant bank.
     pub fn layout(&self) -> Result<Layout, Error> {
         banks::read(self)
+    }
+
+    /// The variables in bank 3, by offset. Unlike [`layout`](Self::layout), it decodes no code.
+    pub fn bank_symbols(&self) -> Vec<BankSymbol<'_>> {
+        let symbols = banks::defined_symbols(&self.elf).into_iter();
+        let symbols = symbols.map(|index| &self.elf.symbols[index]);
+        (symbols.map(|symbol| BankSymbol {
+            name: &symbol.name,
+            offset: symbol.value,
+            size: symbol.size,
+        }))
+        .collect()
     }
 
     /// Every instruction, function by function in address order. Empty before sm_70.

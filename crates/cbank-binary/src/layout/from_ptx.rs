@@ -5,6 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::uses::{self, Uses};
 use super::{Kernel, Layout, Param, REWRITE_MARKER, SMALL_PARAM_LIMIT, Symbol, Tracing};
+use crate::bank_layout::{self, Slot};
 use crate::names::{self, STATIC_PREFIX, demangle};
 use crate::{Arch, EntryKind, Error, limits};
 
@@ -15,7 +16,7 @@ pub(super) fn read(module: &Module) -> Result<Layout, Error> {
             .iter()
             .filter(|it| it.space == Space::Const)
     };
-    let (symbols, used) = place_symbols(module, constants())?;
+    let (symbols, used) = place_symbols(module)?;
     let indices: FxHashMap<_, _> = (symbols.iter().enumerate())
         .map(|(index, symbol)| (symbol.name.as_str(), index))
         .collect();
@@ -56,28 +57,37 @@ pub(super) fn read(module: &Module) -> Result<Layout, Error> {
     })
 }
 
-fn place_symbols<'a>(
-    module: &Module,
-    constants: impl Iterator<Item = &'a Variable<'a>>,
-) -> Result<(Vec<Symbol>, u64), Error> {
+fn place_symbols(module: &Module) -> Result<(Vec<Symbol>, u64), Error> {
     let mentions = module.variables.iter().flat_map(|it| &it.mentions);
     let escaped: FxHashSet<_> = mentions.map(|mention| mention.name).collect();
     let arenas = names::arenas(module.variables.iter().map(|it| it.name));
-    let mut symbols = Vec::new();
-    let mut end = 0;
-    for variable in constants.filter(|it| it.linkage != Linkage::Extern) {
-        let Param { offset, size } = append(&mut end, variable)?;
-        symbols.push(Symbol {
-            name: variable.name.to_owned(),
-            offset,
-            size,
+    let slots = bank_layout::slots(module, bank_layout::must_be_linked(module), |_| true);
+    let used = slots.last().map_or(0, Slot::end);
+    limits::check("the constant data", used, limits::MODULE_BYTES)?;
+    let symbols = slots.iter().map(|slot| {
+        let variable = slot.variable;
+        Ok(Symbol {
+            name: (slot.index).map_or_else(|| local_name(variable), |_| variable.name.to_owned()),
+            offset: slot.offset,
+            size: size_of(variable)?,
             all_zero: variable.all_zero,
             is_exported: variable.linkage != Linkage::Internal,
             address_escapes: escaped.contains(variable.name),
             is_arena: arenas.iter().any(|it| *it == demangle(variable.name)),
-        });
-    }
-    Ok((symbols, end))
+        })
+    });
+    Ok((symbols.collect::<Result<_, Error>>()?, used))
+}
+
+/// The symbol that ptxas makes for a constant that a function's body declares.
+fn local_name(variable: &Variable) -> String {
+    format!("$__{}__{}", variable.name, variable.line)
+}
+
+fn size_of(variable: &Variable) -> Result<u64, Error> {
+    let Variable { name, line, .. } = *variable;
+    (variable.size)
+        .ok_or_else(|| Error::corrupt("PTX", format_args!("line {line}: {name} has no size")))
 }
 
 fn place_params(function: &Function, arch: u32) -> Result<Kernel, Error> {
@@ -85,7 +95,12 @@ fn place_params(function: &Function, arch: u32) -> Result<Kernel, Error> {
     let place = |base: u64| -> Result<Kernel, Error> {
         let mut end = base;
         let params = function.params.iter().map(|variable| {
-            let Param { offset, size } = append(&mut end, variable)?;
+            let size = size_of(variable)?;
+            let offset = end
+                .checked_next_multiple_of(variable.align)
+                .unwrap_or(u64::MAX);
+            end = offset.saturating_add(size);
+            limits::check("the constant data", end, limits::MODULE_BYTES)?;
             Ok(Param {
                 offset: offset - base,
                 size,
@@ -112,26 +127,14 @@ fn place_params(function: &Function, arch: u32) -> Result<Kernel, Error> {
     }
 }
 
-/// Puts a variable at the next aligned offset, and moves `end` past it.
-fn append(end: &mut u64, variable: &Variable) -> Result<Param, Error> {
-    let Variable {
-        name, line, align, ..
-    } = *variable;
-    let size = (variable.size)
-        .ok_or_else(|| Error::corrupt("PTX", format_args!("line {line}: {name} has no size")))?;
-    let offset = end.checked_next_multiple_of(align).unwrap_or(u64::MAX);
-    *end = offset.saturating_add(size);
-    limits::check("the constant data", *end, limits::MODULE_BYTES)?;
-    Ok(Param { offset, size })
-}
-
 fn find_uses(
     module: &Module,
     function: &Function,
     indices: &FxHashMap<&str, usize>,
     uses: &mut Uses,
 ) -> Result<(), Error> {
-    for instruction in Code::new(module, function)?.instructions {
+    let code = Code::new(module, function)?;
+    for instruction in &code.instructions {
         if let Some(call) = instruction.call() {
             uses.callees.extend(call.callee);
             uses.is_open |= call.callee.is_none();
@@ -141,10 +144,15 @@ fn find_uses(
             .iter()
             .flat_map(|operand| operand.terms())
         {
-            if let Term::Symbol(cbank_ptx::Symbol::Variable(variable)) = term {
-                uses.symbols
-                    .extend(indices.get(module.variables[variable as usize].name));
-            }
+            uses.symbols.extend(match term {
+                Term::Symbol(cbank_ptx::Symbol::Variable(variable)) => {
+                    indices.get(module.variables[variable as usize].name)
+                }
+                Term::Symbol(cbank_ptx::Symbol::Local(local)) if !function.constants.is_empty() => {
+                    indices.get(&*local_name(&code.locals[local as usize]))
+                }
+                _ => None,
+            });
         }
     }
     Ok(())

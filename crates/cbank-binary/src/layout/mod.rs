@@ -17,7 +17,7 @@ pub const REWRITE_MARKER: &str = "__cbank_rewritten";
 
 /// One module's constant banks.
 ///
-/// For PTX, offsets are those that ptxas gives a whole program for the module's own `.target`.
+/// For PTX, offsets are those of [`BankLayout::of`](crate::BankLayout::of).
 /// In a relocatable module, the linker will move the symbols.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
