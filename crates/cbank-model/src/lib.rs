@@ -11,7 +11,7 @@ mod profile_file;
 mod warp;
 
 pub use cost::Access;
-pub use occupancy::register_ceiling;
+pub use occupancy::{register_ceiling, register_floor};
 pub use placement::Placement;
 pub use profile::{Caution, Cliff, Profile};
 pub use warp::{Sm, Sum, WarpCost};

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use cbank_binary::{Binary, EntryKind};
-use cbank_opt::{Options, optimize};
+use cbank_opt::{Options, optimize_unvalidated};
 
 const TARGET_MEGABYTES_A_SECOND: f64 = 50.0;
 
@@ -22,7 +22,7 @@ fn main() -> ExitCode {
     }
     println!(
         "{:24}{:>9}{:>9}{:>9}{:>14}{:>16}",
-        "file", "modules", "changed", "MB", "words, MB/s", "optimize, MB/s"
+        "file", "modules", "changed", "MB", "words, MB/s", "optimize_unvalidated, MB/s"
     );
     let mut total = Tally::default();
     for path in &paths {
@@ -57,7 +57,8 @@ impl Tally {
         let start = Instant::now();
         black_box(ptx.split_ascii_whitespace().count());
         let splitting = start.elapsed();
-        let optimized = optimize(ptx, &Options::default()).expect("the PTX can be optimized");
+        let optimized =
+            optimize_unvalidated(ptx, &Options::default()).expect("the PTX can be optimized");
         Self {
             optimizing: start.elapsed() - splitting,
             splitting,

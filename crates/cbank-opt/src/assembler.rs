@@ -20,13 +20,19 @@ pub struct Assembly {
     pub(crate) cubin: Vec<u8>,
     pub(crate) log: String,
     pub(crate) is_jit: bool,
+    /// Register counts that replace the cubin's, by kernel.
+    pub(crate) registers: Vec<(String, u32)>,
 }
 
 impl Assembly {
     /// Takes the cubin, and what `-v` printed.
     pub fn new(cubin: Vec<u8>, log: String) -> Self {
-        let is_jit = false;
-        Self { cubin, log, is_jit }
+        Self {
+            cubin,
+            log,
+            is_jit: false,
+            registers: Vec::new(),
+        }
     }
 
     /// Marks it as only a forecast of what a later GPU's driver will make of the PTX. The promises are
@@ -38,6 +44,11 @@ impl Assembly {
             ..self
         }
     }
+}
+
+/// ptxas refuses a byte-order mark, and any other such character even in a comment.
+pub(crate) fn as_ascii(ptx: &str) -> String {
+    ptx.replace(|c: char| !c.is_ascii() || c == '\0', " ")
 }
 
 /// The `ptxas` program as an [`Assembler`].
@@ -94,9 +105,7 @@ impl Assembler for Ptxas {
             folder.path().join("in.ptx"),
             folder.path().join("out.cubin"),
         );
-        // ptxas refuses a byte-order mark, and any other such character even in a comment.
-        let ascii = ptx.replace(|c: char| !c.is_ascii() || c == '\0', " ");
-        fs::write(&input, ascii).map_err(describe)?;
+        fs::write(&input, as_ascii(ptx)).map_err(describe)?;
         let mut assemblies = Vec::new();
         for &(ref flags, is_jit) in &self.targets {
             let mut command = Command::new(&self.program);
@@ -105,7 +114,10 @@ impl Assembler for Ptxas {
             let log = String::from_utf8_lossy(&finished.stderr).into_owned();
             if finished.status.success() {
                 let cubin = fs::read(&output).map_err(describe)?;
-                assemblies.push(Assembly { cubin, log, is_jit });
+                assemblies.push(Assembly {
+                    is_jit,
+                    ..Assembly::new(cubin, log)
+                });
             } else if !is_jit {
                 return Err(format!("{log}ptxas ended with {}", finished.status));
             }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use cbank_model::Profile;
 use rustc_hash::FxHashMap;
 
+use crate::guard::{Guards, Move, Moves};
 use crate::legality::Legality;
 use crate::merge::Widening;
 use crate::program::{FunctionId, Program, Site};
@@ -23,9 +24,12 @@ pub(crate) enum Retreat {
 
 pub(crate) type Retreats = FxHashMap<FunctionId, Retreat>;
 
-#[derive(Debug, Default)]
-pub(crate) struct Choices {
+#[derive(Default)]
+pub(crate) struct Choices<'r> {
     pub loads: BTreeMap<Site, (Placement, Why)>,
+    /// The loads that leave the bank, for each function that has any.
+    pub moves: BTreeMap<FunctionId, Moves<'r>>,
+    pub guards: BTreeMap<FunctionId, Guards>,
     pub stagings: BTreeMap<FunctionId, Staging>,
     pub widenings: BTreeMap<FunctionId, Widening>,
 }
@@ -38,16 +42,9 @@ pub(crate) struct Chooser<'c, 'a> {
     pub sweeps: Sweeps,
 }
 
-impl Choices {
+impl Choices<'_> {
     pub fn moves_in(&self, function: FunctionId) -> bool {
-        let mut loads = self.loads.range((function, 0)..(function + 1, 0));
-        loads.any(|(_, (placement, _))| *placement != Placement::Constant)
-    }
-
-    pub fn moves_anything(&self) -> bool {
-        self.loads
-            .values()
-            .any(|(placement, _)| *placement != Placement::Constant)
+        self.moves.contains_key(&function)
     }
 
     pub fn placement(&self, read: &Read) -> Placement {
@@ -59,15 +56,22 @@ impl Choices {
     }
 }
 
-impl Chooser<'_, '_> {
-    pub fn choose(&self, retreats: &Retreats) -> Choices {
+/// Of the ways in which several kernels run one load, the one that needs a move most.
+fn decisive<'r>(reads: &[&'r Read]) -> &'r Read {
+    let need = |it: &&&Read| (it.access.addresses, it.addresses.worst, it.indexed);
+    let read = reads.iter().max_by_key(need);
+    read.expect("a load is listed only with a read")
+}
+
+impl<'c> Chooser<'c, '_> {
+    pub fn choose(&self, retreats: &Retreats) -> Choices<'c> {
         let mut by_load: BTreeMap<Site, Vec<&Read>> = BTreeMap::new();
         for read in self.kernels.iter().flat_map(|kernel| &kernel.reads) {
             by_load.entry(read.site()).or_default().push(read);
         }
         let mut choices = Choices::default();
-        for (site, reads) in by_load {
-            choices.loads.insert(site, self.unstaged(&reads));
+        for (&site, reads) in &by_load {
+            choices.loads.insert(site, self.unstaged(reads));
         }
         for kernel in self.kernels {
             let staging = self.staging(kernel, &choices, |read| read.place);
@@ -81,6 +85,18 @@ impl Chooser<'_, '_> {
                 && (choice.0 != Placement::Constant || matches!(choice.1, Why::Withdrawn(_)))
             {
                 *choice = (Placement::Constant, *why);
+            }
+        }
+        for (site @ (function, at), reads) in by_load {
+            let (read, placement) = (decisive(&reads), choices.loads[&site].0);
+            if placement != Placement::Constant {
+                let window = self.legality.window(read);
+                let moved = Move {
+                    read,
+                    placement,
+                    window,
+                };
+                choices.moves.entry(function).or_default().insert(at, moved);
             }
         }
         choices
@@ -114,10 +130,7 @@ impl Chooser<'_, '_> {
                 .map(|it| self.cycles(it, placement))
                 .sum::<f64>()
         };
-        let read = reads
-            .iter()
-            .max_by_key(|it| (it.access.addresses, it.addresses.worst, it.indexed));
-        let read = read.expect("a load is listed only with a read");
+        let read = decisive(reads);
         let pays = total(Placement::Constant)
             > self.profile.caution.move_margin * total(Placement::Global);
         let each = |placement| self.profile.read_cycles(placement, read.access);
@@ -125,6 +138,7 @@ impl Chooser<'_, '_> {
         let stays = |it: &Read| it.place == Place::Forced(Placement::Constant);
         let decider = reads
             .iter()
+            .copied()
             .max_by_key(|it| (it.is_tuned, stays(it)))
             .unwrap_or(read);
         let why = match (decider.place, self.sweeps.on_cliff(read.site())) {

@@ -5,14 +5,15 @@ use cbank_model::Profile;
 use cbank_ptx::Module;
 
 use crate::address_uses::AddressUses;
-use crate::overflow::{self, Spill};
+use crate::overflow;
 use crate::plan::Remark;
 use crate::program::{Program, Site};
 use crate::reason::{Harm, Why};
-use crate::rewrite::{self, Caps};
-use crate::settle::mend_with_caps;
-use crate::survey::survey;
-use crate::verify::{self, Allowance, Verifier, Violation};
+use crate::rewrite::{self, RegisterLimits};
+use crate::settle::apply_remedies;
+use crate::strays::Strays;
+use crate::survey::{Read, survey};
+use crate::verify::{self, Allowance, BlockSplits, Verifier, Violation};
 use crate::{Assembler, Error, ErrorKind, Note, Options, Placement, Plan, Spilled};
 
 /// Returns a text with the same lines as the input.
@@ -27,20 +28,39 @@ pub(crate) fn spill_tables(
     let kernels = survey(&program, options, profile);
     let uses = AddressUses::find(&program);
     let spill = overflow::choose_spill(&program, &uses, &kernels, options, profile)?;
-    let (mut text, changed) = rewrite::spill::apply(&program, &uses, &spill, &Caps::new());
+    let is_linked = options.is_relocatable(module);
     // A module that overflows has no build of its own, and so no launches or results to keep.
-    if !overflow::overflows(module) {
-        let (caps, violations) = check(&program, &uses, &spill, &changed, assembler)?;
-        text = rewrite::spill::apply(&program, &uses, &spill, &caps).0;
+    let has_own_build = !overflow::overflows(module);
+    let strays = Strays::find(&program, &kernels, &spill, has_own_build && !is_linked)?;
+    let apply =
+        |limits: &RegisterLimits| rewrite::spill::apply(&program, &uses, (&spill, &strays), limits);
+    let (mut text, changed) = apply(&RegisterLimits::new());
+    if has_own_build {
+        let mut splits = BlockSplits::new();
+        for (function, at) in strays.reads.iter().map(|read| read.site()) {
+            splits.entry(function).or_default().push(at);
+        }
+        let verifier = Verifier::new(&program, splits);
+        let rewrite = |limits: &RegisterLimits| apply(limits).0;
+        let (limits, violations) = check(
+            (&program, &verifier),
+            rewrite,
+            (&changed, is_linked),
+            assembler,
+        )?;
+        text = rewrite(&limits);
         for violation in violations {
             plan.notes.push(tolerate(&program, violation)?);
         }
     }
+    let still_reads_bank = |read: &Read| {
+        strays.contains(read.site()) && !read.origin.roots().iter().any(|&it| spill.leaves_bank(it))
+    };
     for kernel in &kernels {
         let spilled = kernel
             .reads
             .iter()
-            .filter(|read| changed.binary_search(&read.site()).is_ok());
+            .filter(|read| changed.binary_search(&read.site()).is_ok() && !still_reads_bank(read));
         let outcome = (Placement::Global, Why::Spilled);
         plan.reads
             .extend(spilled.map(|read| read.describe(&program, kernel, profile, outcome)));
@@ -56,29 +76,26 @@ pub(crate) fn spill_tables(
     Ok(text)
 }
 
-/// Returns the caps that the spill needs, and what it breaks even with them.
+/// Returns the limits that the spill needs, and what it breaks even with them.
 fn check(
-    program: &Program,
-    uses: &AddressUses,
-    spill: &Spill,
-    changed: &[Site],
+    (program, verifier): (&Program, &Verifier),
+    rewrite: impl Fn(&RegisterLimits) -> String,
+    (changed, is_linked): (&[Site], bool),
     assembler: Option<&dyn Assembler>,
-) -> Result<(Caps, Vec<Violation>), Error> {
-    let verifier = Verifier::new(program);
-    let mut caps = Caps::new();
+) -> Result<(RegisterLimits, Vec<Violation>), Error> {
+    let mut limits = RegisterLimits::new();
     let is_changed = |id| {
         changed
             .binary_search_by_key(&id, |&(function, _)| function)
             .is_ok()
     };
     let Some(assembler) = assembler else {
-        let functions = program.bodies().filter(|&(id, _)| is_changed(id));
-        return Ok((
-            caps,
-            functions
-                .filter_map(|(id, _)| verifier.unassembled(id))
-                .collect(),
-        ));
+        let runs_a_change = |id| program.possible_callees(id).into_iter().any(is_changed);
+        let affected = program.bodies().filter(|&(id, _)| runs_a_change(id));
+        let violations =
+            affected.filter_map(|(id, _)| verifier.unassembled(id, is_linked, Default::default()));
+        let left = apply_remedies(violations.collect(), &mut limits);
+        return Ok((limits, left));
     };
     let before = verify::assemble(
         assembler,
@@ -94,12 +111,12 @@ fn check(
         })
     };
     loop {
-        let (text, _) = rewrite::spill::apply(program, uses, spill, &caps);
+        let text = rewrite(&limits);
         let after = verify::assemble(assembler, &text, Some, ErrorKind::RewriteRejected)?;
-        let tried = caps.clone();
-        let left = mend_with_caps(verifier.compare(&before, &after, allowance), &mut caps);
-        if caps == tried {
-            return Ok((caps, left));
+        let tried = limits.clone();
+        let left = apply_remedies(verifier.compare(&before, &after, allowance), &mut limits);
+        if limits == tried {
+            return Ok((limits, left));
         }
     }
 }

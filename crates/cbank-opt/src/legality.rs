@@ -6,6 +6,7 @@ use rustc_hash::FxHashSet;
 
 use crate::Options;
 use crate::address::{Origin, Root};
+use crate::guard::{Window, Windows};
 use crate::program::{Program, Table};
 use crate::reason::Obstacle;
 use crate::recursion::BesideRecursion;
@@ -21,6 +22,7 @@ pub(crate) struct Legality<'p, 'a> {
     is_relocatable: bool,
     has_const_pointer_parameter: bool,
     beside_recursion: BesideRecursion,
+    windows: Windows<'p, 'a>,
 }
 
 /// The shared memory that a kernel can give to copies.
@@ -45,9 +47,11 @@ fn require(holds: bool, otherwise: Obstacle) -> Result<(), Obstacle> {
 impl<'p, 'a> Legality<'p, 'a> {
     pub fn new(program: &'p Program<'p, 'a>, options: &Options) -> Self {
         let mut params = program.module.functions.iter().flat_map(|it| &it.params);
+        let is_relocatable = options.is_relocatable(program.module);
         Self {
             program,
-            is_relocatable: options.is_relocatable(program.module),
+            is_relocatable,
+            windows: Windows::new(program, is_relocatable),
             has_const_pointer_parameter: params.any(|param| param.points_to == Some(Space::Const)),
             beside_recursion: BesideRecursion::find(program),
         }
@@ -94,7 +98,16 @@ impl<'p, 'a> Legality<'p, 'a> {
         require(
             read.load.space == Space::Const || in_parameters,
             Obstacle::UncertainOrigin,
+        )?;
+        require(
+            !read.extent.needs_guard() || self.window(read).is_some(),
+            Obstacle::Unbounded,
         )
+    }
+
+    /// What a read's guard tests against, if it needs one.
+    pub fn window(&self, read: &Read) -> Option<Window> {
+        read.extent.needs_guard().then(|| self.windows.of(read))?
     }
 
     /// The table whose copy can serve a read, in a kernel that has [`Self::room`].
@@ -117,18 +130,24 @@ impl<'p, 'a> Legality<'p, 'a> {
         require(is_ours && has_size, Obstacle::UndefinedSize)?;
         let width = u64::from(read.load.width);
         let is_aligned = declaration.align.is_multiple_of(width) && width <= COPY_ALIGNMENT;
+        let is_aligned = is_aligned && read.extent.piece == read.load.width;
         require(is_aligned, Obstacle::Misaligned)?;
         Ok(table)
     }
 
-    /// Whether a table's declaration can ask for [`COPY_ALIGNMENT`], and does not yet. With other units,
-    /// nothing here could tell whether the bank then overflows.
+    /// Whether a table happens to lie at a multiple of [`COPY_ALIGNMENT`], and does not yet declare that.
+    /// No table may move, since a stray read has to find the same neighbour. With other units, the
+    /// linker decides where it lies.
     pub fn can_realign(&self, table: Table) -> bool {
         let declaration = self.program.declaration(table);
-        matches!(table, Table::Module(_))
+        (self.windows.offset(table)).is_some_and(|it| it.is_multiple_of(COPY_ALIGNMENT))
             && !self.is_relocatable
             && declaration.align < COPY_ALIGNMENT
             && declaration.align_span.is_some()
+    }
+
+    pub fn is_relocatable(&self) -> bool {
+        self.is_relocatable
     }
 
     /// The shared memory that a kernel can give to copies, if it can have any.
@@ -138,12 +157,12 @@ impl<'p, 'a> Legality<'p, 'a> {
             launches.iter().all(|it| !it.is_cooperative),
             Obstacle::Cooperative,
         )?;
-        // If a kernel uses dynamic shared memory and no launch gives it any, the list is out of date.
-        let dynamic_bytes = launches
-            .iter()
-            .map(|it| it.dynamic_shared)
-            .max()
-            .filter(|&it| it > 0);
+        // The next launch may ask for more, however little the recorded ones did.
+        require(
+            launches.iter().all(|it| it.dynamic_shared == 0),
+            Obstacle::DynamicShared,
+        )?;
+        let follows_plan = kernel.reads.iter().any(|read| read.is_tuned);
         let (most, kernel) = (kernel.most_shared.unwrap_or(u64::MAX), kernel.id);
         require(
             self.program.function(kernel).is_kernel,
@@ -159,12 +178,12 @@ impl<'p, 'a> Legality<'p, 'a> {
                 for term in instruction.operands.iter().flat_map(Operand::terms) {
                     match term {
                         Term::Name(name) => {
-                            // The other such registers tell where shared memory lies, and a copy changes that.
-                            let is_known = name == "%dynamic_smem_size" && dynamic_bytes.is_some();
-                            require(
-                                is_known || !name.contains("_smem_"),
-                                Obstacle::DynamicShared,
-                            )?
+                            // These registers tell how large shared memory is and where it lies.
+                            require(!name.contains("_smem_"), Obstacle::DynamicShared)?;
+                            // A barrier across the grid finds its workspace in these. A plan applies by
+                            // default, so it cannot assume how such a grid is sized, as `fast` does.
+                            let syncs_grid = matches!(name, "%envreg1" | "%envreg2");
+                            require(!(syncs_grid && follows_plan), Obstacle::Cooperative)?;
                         }
                         Term::Symbol(symbol @ Symbol::Variable(_)) => {
                             _ = used.insert((kernel, symbol))
@@ -177,7 +196,7 @@ impl<'p, 'a> Legality<'p, 'a> {
                 }
             }
         }
-        let mut taken = dynamic_bytes.unwrap_or(0);
+        let mut taken = 0u64;
         for &(owner, symbol) in &used {
             let variable = self.program.variable(owner, symbol);
             let Some(variable) = variable.filter(|variable| variable.space == Space::Shared) else {
@@ -186,9 +205,7 @@ impl<'p, 'a> Legality<'p, 'a> {
             let size = variable
                 .size
                 .filter(|_| variable.linkage != Linkage::Extern);
-            // Under -rdc, an extern variable may be another unit's, and of any size.
-            let counted = dynamic_bytes.filter(|_| !self.is_relocatable).map(|_| 0);
-            let size = size.or(counted).ok_or(Obstacle::DynamicShared)?;
+            let size = size.ok_or(Obstacle::DynamicShared)?;
             // The linker gives such a variable one offset in all kernels, which may leave a gap before it.
             let is_private = owner == kernel && matches!(symbol, Symbol::Local(_));
             require(

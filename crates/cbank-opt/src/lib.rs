@@ -26,9 +26,8 @@
 //! # Ok::<(), cbank_opt::Error>(())
 //! ```
 //!
-//! Only ptxas can tell how many registers a kernel needs and whether a loop is on the sweep cliff.
-//! Where there is one, prefer [`optimize_with`] and [`Ptxas`]. Without it, the plan's notes say what
-//! was not checked.
+//! Only a compiler can tell how many registers a kernel needs, and whether a loop is on the sweep cliff.
+//! [`optimize`] asks the CUDA driver's, if there is one. [`optimize_with`] takes another, such as [`Ptxas`].
 
 // The flow is `program` -> `survey` -> `choose` -> `rewrite` -> `verify`, and `optimize` runs it.
 // Proofs are kept apart from estimates: `address`, `legality` and `verify` decide what may be done and
@@ -37,8 +36,10 @@ mod address;
 mod address_uses;
 mod assembler;
 mod choose;
+mod driver;
 mod error;
 mod evict;
+mod guard;
 mod lanes;
 mod legality;
 mod load;
@@ -53,6 +54,7 @@ mod recursion;
 mod rewrite;
 mod settle;
 mod staging;
+mod strays;
 mod survey;
 mod sweep;
 #[doc(hidden)]
@@ -61,9 +63,10 @@ mod verify;
 
 pub use assembler::{Assembler, Assembly, Ptxas};
 pub use cbank_model::Placement;
+pub use driver::Driver;
 pub use error::{Error, ErrorKind};
 pub use lanes::Runs;
-pub use optimize::{Optimized, optimize, optimize_module, optimize_with};
+pub use optimize::{Optimized, optimize, optimize_module, optimize_unvalidated, optimize_with};
 pub use options::{Block, Options, Place, Profile};
-pub use plan::{Addresses, Culprit, Note, Plan, PlannedRead, Spilled, Sweep};
+pub use plan::{Addresses, Culprit, Note, Overrun, Plan, PlannedRead, Spilled, Sweep};
 pub use reason::Reason;

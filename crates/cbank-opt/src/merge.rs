@@ -70,12 +70,12 @@ pub(crate) fn widen(
             widening.realigned.insert(staged.copy.table);
         }
     }
-    let is_global =
-        |load: &Load| choices.loads[&(function, load.instruction)].0 == Placement::Global;
-    sources.push((
-        false,
-        body.loads.iter().copied().filter(is_global).collect(),
-    ));
+    let moves = &choices.moves[&function];
+    let to_global = moves
+        .values()
+        .filter(|it| it.placement == Placement::Global);
+    sources.push((false, to_global.map(|it| it.read.load).collect()));
+    let guards = choices.guards.get(&function);
 
     for (is_copy, loads) in sources {
         let mut by_base: BTreeMap<_, BTreeMap<i64, Load>> = BTreeMap::new();
@@ -88,6 +88,7 @@ pub(crate) fn widen(
                     body.flow.block_of(at),
                     body.flow.value_before(at, base),
                     width,
+                    guards.and_then(|it| it.test_of(at)),
                 );
                 by_base
                     .entry(key)
@@ -96,7 +97,7 @@ pub(crate) fn widen(
                     .or_insert(load);
             }
         }
-        for ((_, base, _), by_offset) in by_base.into_iter().filter(|it| it.1.len() > 1) {
+        for ((_, base, ..), by_offset) in by_base.into_iter().filter(|it| it.1.len() > 1) {
             let Some(table) = origins.of(base).sole_table() else {
                 continue;
             };

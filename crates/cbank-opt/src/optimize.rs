@@ -8,11 +8,14 @@ use crate::evict::spill_tables;
 use crate::legality::Legality;
 use crate::plan::Remark;
 use crate::program::Program;
-use crate::rewrite::{self, Caps};
+use crate::rewrite::{self, RegisterLimits};
 use crate::settle::{Baseline, settle};
 use crate::survey::{Kernel, Read, survey};
 use crate::sweep::Sweeps;
-use crate::{Assembler, Error, Note, Options, Place, Placement, Plan, Sweep, overflow, sweep};
+use crate::{
+    Assembler, Driver, Error, ErrorKind, Note, Options, Place, Placement, Plan, Sweep, overflow,
+    sweep,
+};
 
 /// An optimized module.
 #[derive(Debug, Clone)]
@@ -24,11 +27,27 @@ pub struct Optimized {
     pub plan: Plan,
 }
 
-/// Optimizes PTX with no toolkit at hand.
+/// Optimizes PTX for this machine's GPU, and validates the result with the [`Driver`]'s compiler.
 ///
-/// What only ptxas knows is then not checked, so a kernel may need more registers. Uniform sweeps stay
-/// where they are, and so does every read in a function whose rounding could depend on the rewrite.
+/// With no driver, or one that cannot compile the input, it is [`optimize_unvalidated`].
 pub fn optimize(ptx: &str, options: &Options) -> Result<Optimized, Error> {
+    let (module, driver) = (Module::parse(ptx)?, Driver::default());
+    let cannot_validate = |error: &Error| match error.kind() {
+        ErrorKind::RewriteRejected => !driver.is_available(),
+        kind => kind == ErrorKind::InputRejected,
+    };
+    match optimize_module(&module, options, Some(&driver)) {
+        Err(error) if cannot_validate(&error) => optimize_module(&module, options, None),
+        result => result,
+    }
+}
+
+/// Optimizes PTX without compiling it.
+///
+/// Each rewritten kernel gets a register limit under which every block size launches, but its occupancy
+/// may change. A kernel is left alone if it cannot take such a limit, or if its rounding could depend
+/// on the rewrite. Uniform sweeps stay where they are.
+pub fn optimize_unvalidated(ptx: &str, options: &Options) -> Result<Optimized, Error> {
     optimize_module(&Module::parse(ptx)?, options, None)
 }
 
@@ -132,7 +151,8 @@ fn move_reads(
             from: profile.arch,
         }));
     }
-    let only_marked = || is_spilled.then(|| rewrite::apply(&program, &choices, &Caps::new()));
+    let only_marked =
+        || is_spilled.then(|| rewrite::apply(&program, &choices, &RegisterLimits::new()));
     Ok(spliced.or_else(only_marked).map(|spliced| spliced.text))
 }
 

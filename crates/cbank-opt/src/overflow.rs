@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cbank_binary::demangle;
+use cbank_binary::{BankLayout, demangle};
 use cbank_model::{BANK_BYTES, Profile};
 use cbank_ptx::{Linkage, Module, Space, Symbol, Variable};
 use rustc_hash::FxHashMap;
@@ -23,8 +23,17 @@ pub(crate) struct Spill {
     pub generic: BTreeSet<Root>,
 }
 
+impl Spill {
+    /// Whether reads through this root no longer use the constant cache.
+    pub fn leaves_bank(&self, root: Root) -> bool {
+        self.moved.contains(&root) || self.generic.contains(&root)
+    }
+}
+
 /// The module's `__constant__` variables, each by its defining declaration.
-fn constants<'m, 'a>(module: &'m Module<'a>) -> impl Iterator<Item = (Root, &'m Variable<'a>)> {
+pub(crate) fn constants<'m, 'a>(
+    module: &'m Module<'a>,
+) -> impl Iterator<Item = (Root, &'m Variable<'a>)> {
     (0u32..)
         .zip(&module.variables)
         .filter_map(|(index, variable)| {
@@ -34,18 +43,10 @@ fn constants<'m, 'a>(module: &'m Module<'a>) -> impl Iterator<Item = (Root, &'m 
         })
 }
 
-/// The bytes of the bank that the tables fill, as ptxas lays them out: those that others see first.
+/// The bytes of the bank that the tables fill.
 fn bank_bytes(module: &Module, without: &BTreeSet<Root>) -> u64 {
-    let stay = constants(module)
-        .filter(|(root, it)| it.linkage != Linkage::Extern && !without.contains(root));
-    let mut stay: Vec<&Variable> = stay.map(|(_, variable)| variable).collect();
-    stay.sort_by_key(|variable| variable.linkage == Linkage::Internal);
-    stay.iter().fold(0u64, |end, variable| {
-        let start = end
-            .checked_next_multiple_of(variable.align)
-            .unwrap_or(u64::MAX);
-        start.saturating_add(variable.size.unwrap_or(0))
-    })
+    let stays = |index| !without.contains(&Root::Table(Table::Module(index)));
+    BankLayout::of(module, stays).bytes()
 }
 
 fn is_named(options: &Options, variable: &Variable) -> bool {

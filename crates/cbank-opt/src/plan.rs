@@ -47,6 +47,8 @@ pub struct PlannedRead {
     pub cycles_after: f64,
     /// The sweep that the read is a part of, if that is on the cliff or could not be checked.
     pub sweep: Option<Sweep>,
+    /// Where it reads outside its table, if it is proved to do so.
+    pub overrun: Option<Overrun>,
     /// Where the load reads from now.
     pub placement: Placement,
     /// Why.
@@ -71,6 +73,18 @@ pub struct Sweep {
     pub bytes: u64,
     /// Whether ptxas's code shows that it is on the cliff. Without ptxas it is only suspected.
     pub is_confirmed: bool,
+}
+
+/// A read that is certain to leave its table.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Overrun {
+    /// The offsets from the table's start at which it can read, in bytes.
+    pub offsets: std::ops::RangeInclusive<i64>,
+    /// The bytes that it reads there.
+    pub width: u32,
+    /// The table's size.
+    pub table_bytes: u64,
 }
 
 /// The instruction where an index starts to differ from lane to lane.
@@ -121,8 +135,8 @@ impl fmt::Display for Note {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match &self.0 {
             Remark::LimitsUnchecked => formatter.write_str(
-                "without ptxas, registers, resident blocks, spills and stack were not checked, \
-                 so a launch at the edge of a limit could fail",
+                "with no ptxas and no CUDA driver, occupancy was not checked; \
+                 every block size still launches, and kernels that need many registers were left alone",
             ),
             Remark::FastWouldGain { kernel, factor } => write!(
                 formatter,

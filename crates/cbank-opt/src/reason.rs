@@ -52,6 +52,8 @@ pub(crate) enum Obstacle {
     UnknownCallee,
     OverlapsEarlierGrid,
     UndefinedSize,
+    Unbounded,
+    NotUnderstood { line: u32 },
     Misaligned,
     NoRoom,
 }
@@ -59,13 +61,29 @@ pub(crate) enum Obstacle {
 /// What a rewrite would have done to a function.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Harm {
-    Registers { before: u32, after: u32 },
-    Spills { bytes: u64 },
-    Stack { bytes: u64 },
+    Registers {
+        before: u32,
+        after: u32,
+    },
+    Spills {
+        bytes: u64,
+    },
+    Stack {
+        bytes: u64,
+    },
     SharedMemory,
-    NoLongerBuilds { arch: u32 },
-    Rounding { line: u32 },
-    RoundingUnchecked { line: u32 },
+    BankLayout,
+    /// With no assembler, the reason why the registers cannot be limited.
+    RegistersUnchecked(&'static str),
+    NoLongerBuilds {
+        arch: u32,
+    },
+    Rounding {
+        line: u32,
+    },
+    RoundingUnchecked {
+        line: u32,
+    },
 }
 
 impl Reason {
@@ -124,6 +142,12 @@ impl fmt::Display for Reason {
 impl fmt::Display for Obstacle {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str(match self {
+            Self::NotUnderstood { line } => {
+                return write!(formatter, "cbank does not understand PTX line {line}");
+            }
+            Self::Unbounded => {
+                "the index has no proved bound, and the table no known size to test it against"
+            }
             Self::DebugBuild => "this is a debug build",
             Self::OldTarget => "the PTX version, target or address size lacks the conversion",
             Self::UnusualAddress => "the address has an unusual form",
@@ -131,7 +155,7 @@ impl fmt::Display for Obstacle {
             Self::Recursion => "a kernel that runs it recurses, where a move can change results",
             Self::UncertainOrigin => "not every path to the address starts at one table",
             Self::InDeviceFunction => "the read is in a function that was not inlined",
-            Self::DynamicShared => "the kernel can reach dynamic shared memory",
+            Self::DynamicShared => "the kernel can have dynamic shared memory",
             Self::Cooperative => "a cooperative launch may need every block that fits now",
             Self::LinkerPlacesShared => {
                 "the linker decides how much shared memory the kernel holds"
@@ -155,6 +179,13 @@ impl fmt::Display for Harm {
             Self::Stack { bytes } => write!(formatter, "{bytes} B more of stack"),
             Self::NoLongerBuilds { arch } => {
                 write!(formatter, "it no longer assembles for sm_{arch}")
+            }
+            Self::BankLayout => formatter.write_str("a table would move within the bank"),
+            Self::RegistersUnchecked(why) => {
+                write!(
+                    formatter,
+                    "{why}, and there is no ptxas to count its registers"
+                )
             }
             Self::SharedMemory => formatter.write_str("more shared memory"),
             Self::Rounding { line } => {

@@ -1,17 +1,19 @@
 //! The fallback: from the best placements down to the input, until every promise holds.
 //!
-//! A kernel that needs too many registers first gets a cap. If a promise is still broken, the functions
-//! in it give up their wide loads, then staging, and then their moves. Each round takes at least one such step, so it ends.
+//! A function whose register count leaves its occupancy step first gets a register limit. If a promise is
+//! still broken, it gives up its wide loads, then guards that cover several loads, then staging, and then
+//! its moves. Each attempt takes at least one such step, so it ends.
 
 use cbank_binary::REWRITE_MARKER;
 use cbank_ptx::Spliced;
 use rustc_hash::FxHashSet;
 
 use crate::choose::{Choices, Chooser, Retreat, Retreats};
+use crate::guard::Guards;
 use crate::merge::widen;
 use crate::program::FunctionId;
 use crate::reason::Why;
-use crate::rewrite::{self, Caps};
+use crate::rewrite::{self, RegisterLimits};
 use crate::survey::Read;
 use crate::verify::{self, Allowance, Machine, Verifier, Violation};
 use crate::{Assembler, Error, ErrorKind, Place, Placement};
@@ -45,21 +47,22 @@ impl<'b> Baseline<'b> {
 /// What has been given up so far.
 #[derive(Default)]
 struct Fallback {
-    caps: Caps,
+    limits: RegisterLimits,
     retreats: Retreats,
     /// The functions that keep their loads as narrow as they were.
     narrow: FxHashSet<FunctionId>,
-    /// A table's new alignment moves those after it, so only ptxas can tell that it does no harm.
+    /// The functions in which each load has a guard of its own.
+    guarded_singly: FxHashSet<FunctionId>,
+    /// A table's new alignment can change any kernel's code, so only ptxas can tell that it does no harm.
     may_realign: bool,
 }
 
 /// Returns the final choices, and the text if they move anything.
-pub(crate) fn settle(
-    chooser: &Chooser,
+pub(crate) fn settle<'c>(
+    chooser: &Chooser<'c, '_>,
     mut baseline: Option<Baseline>,
-) -> Result<(Choices, Option<Spliced>), Error> {
+) -> Result<(Choices<'c>, Option<Spliced>), Error> {
     let program = chooser.program;
-    let verifier = Verifier::new(program);
     let mut fallback = Fallback {
         may_realign: baseline.is_some(),
         ..Fallback::default()
@@ -70,23 +73,35 @@ pub(crate) fn settle(
     }
     loop {
         let choices = fallback.choose(chooser);
-        if !choices.moves_anything() {
+        if choices.moves.is_empty() {
             return Ok((choices, None));
         }
+        let splits = choices
+            .guards
+            .iter()
+            .map(|(&id, it)| (id, it.block_splits()));
+        let verifier = Verifier::new(program, splits.collect());
         let rewritten = |function| {
             let mut suspects = program.possible_callees(function);
             suspects.retain(|&it| choices.moves_in(it));
             suspects
         };
-        (fallback.caps).retain(|&kernel, _| !rewritten(kernel).is_empty());
+        (fallback.limits).retain(|&function, _| !rewritten(function).is_empty());
+        let is_kernel = |id| program.function(id).is_kernel;
+        let affected = program.bodies().map(|(id, _)| id);
+        let affected = affected
+            .filter(|&id| choices.moves_in(id) || (is_kernel(id) && !rewritten(id).is_empty()));
         let Some(baseline) = &mut baseline else {
-            let moving = program.bodies().filter(|&(id, _)| choices.moves_in(id));
-            let violations = Vec::from_iter(moving.filter_map(|(id, _)| verifier.unassembled(id)));
+            let limit = |id| fallback.limits.get(&id).copied().unwrap_or_default();
+            let is_linked = chooser.legality.is_relocatable();
+            let violations = Vec::from_iter(
+                affected.filter_map(|id| verifier.unassembled(id, is_linked, limit(id))),
+            );
             if violations.is_empty() {
-                let spliced = rewrite::apply(program, &choices, &fallback.caps);
+                let spliced = rewrite::apply(program, &choices, &fallback.limits);
                 return Ok((choices, Some(spliced)));
             }
-            fallback.give_way(violations, &choices, |function| vec![function]);
+            fallback.give_way(violations, &choices, rewritten);
             continue;
         };
 
@@ -96,7 +111,11 @@ pub(crate) fn settle(
             rewritten => Some(allowance(chooser, &choices, id, &rewritten)),
         };
         let (assembler, before) = (baseline.assembler, baseline.machines()?);
-        let spliced = rewrite::apply(program, &choices, &fallback.caps);
+        for id in affected {
+            let limit = fallback.limits.entry(id).or_default();
+            limit.most = limit.most.or_else(|| verifier.standing_limit(id, before));
+        }
+        let spliced = rewrite::apply(program, &choices, &fallback.limits);
         let line = |line| spliced.original_line(line);
         let after = verify::assemble(assembler, &spliced.text, line, ErrorKind::RewriteRejected);
         let is_rewritten = |it: &Violation| !rewritten(it.function).is_empty();
@@ -119,20 +138,18 @@ pub(crate) fn settle(
 }
 
 impl Fallback {
-    fn choose(&self, chooser: &Chooser) -> Choices {
-        let mut choices = chooser.choose(&self.retreats);
-        for (id, _) in chooser.program.bodies() {
-            if choices.moves_in(id) && !self.narrow.contains(&id) {
-                let widening = widen(
-                    chooser.program,
-                    chooser.legality,
-                    &choices,
-                    id,
-                    self.may_realign,
-                );
-                if !widening.is_empty() {
-                    choices.widenings.insert(id, widening);
-                }
+    fn choose<'c>(&self, chooser: &Chooser<'c, '_>) -> Choices<'c> {
+        let (program, mut choices) = (chooser.program, chooser.choose(&self.retreats));
+        for (&id, moves) in &choices.moves {
+            let guards = Guards::plan(program, id, moves, !self.guarded_singly.contains(&id));
+            if !guards.regions.is_empty() {
+                choices.guards.insert(id, guards);
+            }
+        }
+        for &id in choices.moves.keys().filter(|id| !self.narrow.contains(id)) {
+            let widening = widen(program, chooser.legality, &choices, id, self.may_realign);
+            if !widening.is_empty() {
+                choices.widenings.insert(id, widening);
             }
         }
         choices
@@ -145,11 +162,17 @@ impl Fallback {
         choices: &Choices,
         blamed: impl Fn(FunctionId) -> Vec<FunctionId>,
     ) {
-        for Violation { function, harm, .. } in mend_with_caps(violations, &mut self.caps) {
-            self.caps.remove(&function);
+        for Violation { function, harm, .. } in apply_remedies(violations, &mut self.limits) {
+            self.limits.remove(&function);
             let (blamed, why) = (blamed(function), Why::Withdrawn(harm));
             if blamed.iter().any(|id| choices.widenings.contains_key(id)) {
                 self.narrow.extend(blamed);
+            } else if blamed
+                .iter()
+                .filter_map(|id| choices.guards.get(id))
+                .any(Guards::are_shared)
+            {
+                self.guarded_singly.extend(blamed);
             } else if choices.stagings.contains_key(&function) {
                 self.retreats.insert(function, Retreat::NoStaging(why));
             } else {
@@ -160,16 +183,29 @@ impl Fallback {
     }
 }
 
-/// Lowers the caps that can still be lowered, and returns the violations of the other functions.
-pub(crate) fn mend_with_caps(mut violations: Vec<Violation>, caps: &mut Caps) -> Vec<Violation> {
-    let tried = caps.clone();
+/// Tightens the register limits that can still be tightened, and returns the violations of the other functions.
+pub(crate) fn apply_remedies(
+    mut violations: Vec<Violation>,
+    limits: &mut RegisterLimits,
+) -> Vec<Violation> {
+    let tried = limits.clone();
     for violation in &violations {
-        if let Some(cap) = violation.cap {
-            let lowest = caps.entry(violation.function).or_insert(cap);
-            *lowest = cap.min(*lowest);
+        if let Some(remedy) = violation.remedy {
+            let limit = limits.entry(violation.function).or_default();
+            limit.least = limit.least.max(remedy.least);
+            limit.most = limit.most.into_iter().chain(remedy.most).min();
         }
     }
-    violations.retain(|it| caps.get(&it.function) == tried.get(&it.function));
+    let limit_in = |limits: &RegisterLimits, id| limits.get(&id).copied().unwrap_or_default();
+    violations.retain(|it| {
+        let limit = limit_in(limits, it.function);
+        // Two architectures can ask for counts that no one limit gives.
+        let is_impossible = limit
+            .least
+            .zip(limit.most)
+            .is_some_and(|(least, most)| least > most);
+        is_impossible || limit == limit_in(&tried, it.function)
+    });
     violations
 }
 

@@ -4,13 +4,15 @@ use cbank_model::{Access, BANK_BYTES, Profile, WARP_SIZE};
 use cbank_ptx::{Instruction, Linkage, Operand, Term};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::address::{Origin, Origins, Root};
+use crate::address::{Extent, Origin, Ranges, Root};
 use crate::lanes::{Lanes, Pattern};
 use crate::load::{Base, Load};
 use crate::program::{FunctionId, Program, Site, Table};
 use crate::reason::Why;
 use crate::tuning::{Launch, label};
-use crate::{Addresses, Block, Culprit, Options, Place, Placement, PlannedRead, Reason, Runs};
+use crate::{
+    Addresses, Block, Culprit, Options, Overrun, Place, Placement, PlannedRead, Reason, Runs,
+};
 
 /// The block size that is assumed when nothing tells.
 const LIKELY_THREADS: u32 = 256;
@@ -35,6 +37,7 @@ pub(crate) struct Read {
     pub load: Load,
     /// What is proved of the address.
     pub origin: Origin,
+    pub extent: Extent,
     /// The tables that it seems to read.
     pub tables: Vec<Table>,
     pub indexed: bool,
@@ -54,7 +57,7 @@ pub(crate) fn survey(program: &Program, options: &Options, profile: &Profile) ->
         options,
         profile,
         lanes: Lanes::new(program, profile.caution.assumed_rounds),
-        origins: FxHashMap::default(),
+        ranges: FxHashMap::default(),
         reached: FxHashSet::default(),
     };
     let ids = (0..program.module.functions.len()).filter(|&id| surveyor.lanes.leads_to_reads(id));
@@ -83,7 +86,7 @@ struct Surveyor<'p, 'a> {
     options: &'p Options,
     profile: &'p Profile,
     lanes: Lanes<'p, 'a>,
-    origins: FxHashMap<FunctionId, Origins<'p, 'a>>,
+    ranges: FxHashMap<FunctionId, Ranges<'p, 'a>>,
     reached: FxHashSet<FunctionId>,
 }
 
@@ -140,12 +143,10 @@ impl Surveyor<'_, '_> {
         let program = self.program;
         let load = program.body(function).loads[index];
         self.reached.insert(function);
+        let ranges = self.ranges.entry(function);
+        let ranges = ranges.or_insert_with(|| Ranges::new(program, function));
         let origin = match load.base {
-            Base::Register(register) => {
-                let origins = self.origins.entry(function);
-                let origins = origins.or_insert_with(|| Origins::new(program, function));
-                origins.before(load.instruction, register)
-            }
+            Base::Register(register) => ranges.origins.before(load.instruction, register),
             Base::Symbol(symbol) => match program.table(function, symbol) {
                 Some(table) => Origin::Pointer([Root::Table(table)].into_iter().collect()),
                 None => Origin::Number,
@@ -189,6 +190,7 @@ impl Surveyor<'_, '_> {
         Read {
             function,
             load,
+            extent: Extent::of(program, function, (&load, &origin), ranges),
             origin,
             tables,
             indexed: !(likely.is_fixed && worst.is_fixed),
@@ -251,6 +253,15 @@ impl Read {
         (self.tables.iter()).map(|&table| program.declaration(table).name)
     }
 
+    fn overrun(&self, program: &Program) -> Option<Overrun> {
+        let offsets = self.extent.overrun?;
+        Some(Overrun {
+            offsets: offsets.low as i64..=offsets.high as i64,
+            width: self.load.width,
+            table_bytes: program.declaration(self.origin.sole_table()?).size?,
+        })
+    }
+
     pub fn describe(
         &self,
         program: &Program,
@@ -278,6 +289,7 @@ impl Read {
             cycles: self.cycles(profile, Placement::Constant),
             cycles_after: self.cycles(profile, outcome.0),
             sweep: None,
+            overrun: self.overrun(program),
             placement: outcome.0,
             reason: Reason(outcome.1),
         }

@@ -2,13 +2,13 @@
 
 mod common;
 
-use cbank_opt::{Options, PlannedRead, optimize};
+use cbank_opt::{Options, PlannedRead, optimize_unvalidated};
 use common::{READ, REGISTERS, module};
 
 fn last_read(ptx: &str, block: Option<&str>) -> PlannedRead {
     let mut options = Options::default();
     options.block = block.map(|block| block.parse().unwrap());
-    let reads = optimize(ptx, &options).unwrap().plan.reads;
+    let reads = optimize_unvalidated(ptx, &options).unwrap().plan.reads;
     reads.into_iter().max_by_key(|read| read.line).unwrap()
 }
 

@@ -81,7 +81,8 @@ fn staging_is_refused_where_it_could_be_wrong() {
         ),
     ] {
         for place in ["shared", "banked"] {
-            let optimized = optimize(&module(declarations, &body), &options(place)).unwrap();
+            let optimized =
+                optimize_unvalidated(&module(declarations, &body), &options(place)).unwrap();
             let (placement, reason) = outcome(&optimized);
             assert!(
                 placement == Global && reason.contains(cause),
@@ -123,7 +124,7 @@ fn the_generic_path_is_refused_where_ptx_lacks_it() {
         ),
         (module("", READ).replace("sm_90", "sm_90, debug"), "debug"),
     ] {
-        let optimized = optimize(&ptx, &options("global")).unwrap();
+        let optimized = optimize_unvalidated(&ptx, &options("global")).unwrap();
         assert_eq!(optimized.ptx, ptx);
         assert!(
             outcome(&optimized).1.contains(cause),
@@ -153,7 +154,7 @@ fn nothing_moves_in_a_launch_that_recurses() {
     ] {
         let ptx = module(declarations, &body);
         for place in ["safe", "fast", "global", "shared", "banked"] {
-            let optimized = optimize(&ptx, &options(place)).unwrap();
+            let optimized = optimize_unvalidated(&ptx, &options(place)).unwrap();
             let reason = outcome(&optimized).1;
             assert!(reason.contains("recurses"), "{place}: {reason}, in {ptx}");
             assert_eq!(optimized.ptx, ptx);
@@ -169,7 +170,7 @@ fn nothing_moves_in_a_launch_that_recurses() {
     for (declarations, calls) in [(&*in_another_kernel, ""), (diamond, "call f; call g;")] {
         let ptx = module(declarations, &format!("{calls} {READ}"));
         assert_eq!(
-            outcome(&optimize(&ptx, &options("safe")).unwrap()).0,
+            outcome(&optimize_unvalidated(&ptx, &options("safe")).unwrap()).0,
             Global
         );
     }
@@ -211,7 +212,7 @@ fn the_copy_comes_before_any_return_and_keeps_the_kernels_own_shared_offsets() {
 fn text_that_is_not_rewritten_stays_byte_for_byte() {
     let untouched = "// caf\u{e9} \t\r\n.entry other() {  future.op.v9   a ,{b} ; /* ; */ }\r\n";
     let ptx = format!("\u{feff}{}\0", module(untouched, READ));
-    let optimized = optimize(&ptx, &options("safe")).unwrap();
+    let optimized = optimize_unvalidated(&ptx, &options("safe")).unwrap();
     assert_eq!(outcome(&optimized).0, Global);
     let (before, after) = ptx.split_once("ld.const.u32 %v, [%a]").unwrap();
     assert!(optimized.ptx.starts_with('\u{feff}') && optimized.ptx.contains(untouched));

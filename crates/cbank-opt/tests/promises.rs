@@ -4,7 +4,7 @@ mod common;
 
 use cbank_binary::Cubin;
 use cbank_opt::Placement::{Banked, Constant, Global, Shared};
-use cbank_opt::{Assembler, Assembly, ErrorKind, Placement, optimize, optimize_with};
+use cbank_opt::{Assembler, Assembly, ErrorKind, Placement, optimize_unvalidated, optimize_with};
 use cbank_testkit::{compile_to_ptx, repository_path, run, tool};
 use common::{READ, checked, module, options, outcome, program, ptxas};
 
@@ -98,7 +98,7 @@ fn each_read_of_a_symbol_is_placed_on_its_own() {
 #[test]
 fn a_sweep_moves_only_where_the_cliff_is_seen() {
     let ptx = program("benchmarks/workloads/polynomial.cu", &[]);
-    let blind = optimize(&ptx, &options("safe")).unwrap();
+    let blind = optimize_unvalidated(&ptx, &options("safe")).unwrap();
     assert_eq!(blind.ptx, ptx);
     assert!(!blind.plan.reads[0].sweep.unwrap().is_confirmed);
 
@@ -120,7 +120,7 @@ fn a_kernel_at_the_edge_of_a_register_step_is_capped() {
         ("cooperative-full-occupancy", 32),
     ] {
         let ptx = program(&format!("tests/cases/{case}.cu"), &[]);
-        let unchecked = optimize(&ptx, &options("safe")).unwrap();
+        let unchecked = optimize_unvalidated(&ptx, &options("safe")).unwrap();
         assert!(
             registers(&unchecked.ptx, &["-arch=sm_90"]) > limit,
             "{case} needs no cap"
@@ -200,7 +200,7 @@ fn carried_product(rounding: &str) -> String {
 #[test]
 fn a_move_that_could_change_rounding_is_withdrawn() {
     let open = carried_product("");
-    let blind = optimize(&open, &options("global")).unwrap();
+    let blind = optimize_unvalidated(&open, &options("global")).unwrap();
     assert!(blind.ptx == open && outcome(&blind).1.contains("might round"));
     let unrolls_less = Tampering("again:", "again: .pragma \"nounroll\";");
     let seen = optimize_with(&open, &options("global"), &unrolls_less).unwrap();
@@ -208,7 +208,7 @@ fn a_move_that_could_change_rounding_is_withdrawn() {
 
     let mut spilling = options("safe");
     spilling.spill = vec!["table".to_owned()];
-    let refusal = optimize(&open, &spilling).unwrap_err();
+    let refusal = optimize_unvalidated(&open, &spilling).unwrap_err();
     assert_eq!(refusal.kind(), ErrorKind::CannotSpill);
     assert!(
         open.lines()
@@ -228,7 +228,7 @@ fn a_move_that_could_change_rounding_is_withdrawn() {
         ),
     );
     assert_eq!(
-        outcome(&optimize(&local, &options("safe")).unwrap()).0,
+        outcome(&optimize_unvalidated(&local, &options("safe")).unwrap()).0,
         Global
     );
 }
@@ -242,7 +242,7 @@ fn a_product_is_followed_through_the_stack_and_through_conversions() {
         let body = format!(
             "mov.b32 %f0, %r2; mul.f32 %f1, %f0, %f0; {copy} {READ} add.f32 %f3, %f2, %f0;"
         );
-        let blind = optimize(&module("", &body), &options("safe")).unwrap();
+        let blind = optimize_unvalidated(&module("", &body), &options("safe")).unwrap();
         assert!(outcome(&blind).1.contains("might round"), "{copy}");
     }
 }
@@ -266,7 +266,7 @@ fn a_kernel_that_calls_through_an_alias_is_checked() {
     let limit = cbank_model::register_ceiling(90, registers(&ptx, &["-arch=sm_90"]));
     assert!(
         registers(
-            &optimize(&ptx, &options("safe")).unwrap().ptx,
+            &optimize_unvalidated(&ptx, &options("safe")).unwrap().ptx,
             &["-arch=sm_90"]
         ) > limit
     );

@@ -2,7 +2,7 @@
 
 mod common;
 
-use cbank_opt::{ErrorKind, Optimized, Options, optimize};
+use cbank_opt::{ErrorKind, Optimized, Options, optimize_unvalidated};
 use common::{READ, REGISTERS, checked, module, options, program};
 
 fn spilling(names: &str) -> Options {
@@ -58,7 +58,7 @@ fn in_relocatable_code_only_named_symbols_leave() {
     let both = program("tests/cases/bank-overflow.cu", &["-rdc=true"]);
     let mut options = spilling("absent");
     options.relocatable = true;
-    let error = optimize(&both, &options).unwrap_err();
+    let error = optimize_unvalidated(&both, &options).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::CannotSpill);
     assert!(error.message().contains("CBANK_SPILL=links"), "{error}");
 
@@ -111,7 +111,7 @@ fn a_pointer_from_another_unit_may_lead_to_a_spilled_table() {
     assert!(!checked(&ptx, &options).ptx.contains("ld.const"));
     let asks = module("", "isspacep.const %p0, %rd0;");
     assert_eq!(
-        optimize(&asks, &options).unwrap_err().kind(),
+        optimize_unvalidated(&asks, &options).unwrap_err().kind(),
         ErrorKind::CannotSpill
     );
 }
@@ -148,7 +148,7 @@ fn a_table_whose_address_cannot_be_followed_stays() {
         ),
     ] {
         let ptx = module(declarations, body);
-        let error = optimize(&ptx, &spilling("table")).unwrap_err();
+        let error = optimize_unvalidated(&ptx, &spilling("table")).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::CannotSpill);
         assert!(
             ptx.lines()
@@ -164,7 +164,7 @@ fn a_table_whose_address_cannot_be_followed_stays() {
 fn a_table_that_is_read_beside_recursion_stays() {
     let recursive = ".func f() { call f; ret; }";
     let body = format!("call f; {READ}");
-    let error = optimize(&module(recursive, &body), &spilling("table")).unwrap_err();
+    let error = optimize_unvalidated(&module(recursive, &body), &spilling("table")).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::CannotSpill);
     assert!(error.message().contains("recurses"), "{error}");
 
@@ -173,7 +173,7 @@ fn a_table_that_is_read_beside_recursion_stays() {
         ".const .align 4 .b8 hot[30000]; .entry j() { .reg .b32 %v; ld.const.u32 %v, [hot]; ret; }";
     let crowded = |body| module(&format!("{recursive} {other}"), body).replace("[1024]", "[40000]");
     for (body, leaves) in [(READ, "table"), (&body, "hot")] {
-        let optimized = optimize(&crowded(body), &options("safe")).unwrap();
+        let optimized = optimize_unvalidated(&crowded(body), &options("safe")).unwrap();
         assert_eq!(spilled(&optimized), [leaves]);
     }
 }

@@ -4,7 +4,7 @@ mod common;
 
 use cbank_opt::Placement::{Banked, Constant, Global, Shared};
 use cbank_opt::tuning::{KernelChoice, Launch, TableChoice};
-use cbank_opt::{Block, Optimized, Options, Place, optimize};
+use cbank_opt::{Block, Optimized, Options, Place, optimize_unvalidated};
 use common::{READ, checked, module, options, outcome, program};
 
 fn shared_bytes(optimized: &Optimized) -> u64 {
@@ -72,7 +72,7 @@ fn a_byte_of_a_word_is_scaled_and_added_in_one_instruction() {
             .unwrap();
         assert!(line.contains(factor), "{line}");
     }
-    let old = optimize(&ptx.replace("sm_90", "sm_60"), &options("banked")).unwrap();
+    let old = optimize_unvalidated(&ptx.replace("sm_90", "sm_60"), &options("banked")).unwrap();
     assert_eq!((outcome(&old).0, count(&old, "dp4a")), (Banked, 0));
 }
 
@@ -198,7 +198,10 @@ fn a_table_is_realigned_only_where_ptxas_confirms_that_all_still_fits() {
         (merges(&optimized), count(&optimized, ".align 16 .b8 big")),
         ((Global, 1), 1)
     );
-    assert_eq!(merges(&optimize(&roomy, &options).unwrap()), (Global, 0));
+    assert_eq!(
+        merges(&optimize_unvalidated(&roomy, &options).unwrap()),
+        (Global, 0)
+    );
     let full = with(".const .align 4 .b8 first[4]; .const .align 4 .b8 big[64508];");
     assert_eq!(merges(&checked(&full, &options)), (Global, 0));
     options.relocatable = true;
@@ -276,7 +279,7 @@ fn no_read_of_a_quartet_moves_above_a_call() {
             ".const .align 4 .b8 big[4096]; .func may_exit() { exit; }",
             &body,
         );
-        let optimized = optimize(&ptx, &options("banked")).unwrap();
+        let optimized = optimize_unvalidated(&ptx, &options("banked")).unwrap();
         assert_eq!(
             (outcome(&optimized).0, count(&optimized, "%cbank_swap") > 0),
             (Banked, is_quartet)
@@ -291,9 +294,14 @@ fn a_tuned_kernel_decides_for_a_function_that_it_shares() {
         common::REGISTERS
     );
     let ptx = module(&shared, "call g;");
-    assert_eq!(optimize(&ptx, &tuned("constant", None)).unwrap().ptx, ptx);
     assert_eq!(
-        outcome(&optimize(&ptx, &Options::default()).unwrap()).0,
+        optimize_unvalidated(&ptx, &tuned("constant", None))
+            .unwrap()
+            .ptx,
+        ptx
+    );
+    assert_eq!(
+        outcome(&optimize_unvalidated(&ptx, &Options::default()).unwrap()).0,
         Global
     );
 }

@@ -24,7 +24,16 @@ pub struct Code<'a> {
     targets: FxHashMap<InstructionId, Vec<InstructionId>>,
     /// The outermost call site from each of these instructions on, in rising order.
     call_sites: Vec<(InstructionId, Option<Location>)>,
+    /// For each instruction, the names that it can see.
+    environments: Vec<Environment>,
+    /// For each instruction that has labels, where the last one ends, and the names visible there.
+    label_ends: FxHashMap<InstructionId, (u32, Environment)>,
 }
+
+/// Stands for the names that are visible at one place. Two places have the same environment if they
+/// are in the same scope, and that scope declares nothing between them.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Environment(u32);
 
 impl<'a> Code<'a> {
     /// Resolves the body of one of the module's functions.
@@ -36,6 +45,8 @@ impl<'a> Code<'a> {
             labels: Labels::default(),
             location: None,
             outermost: FxHashMap::default(),
+            environment: Environment::default(),
+            outer_environments: Vec::new(),
         };
         builder.code.source = module.source;
         builder.code.instructions.reserve(function.statements.len());
@@ -94,6 +105,16 @@ impl<'a> Code<'a> {
         self.call_sites[following.checked_sub(1)?].1
     }
 
+    /// The names that an instruction can see.
+    pub fn environment(&self, instruction: InstructionId) -> Environment {
+        self.environments[instruction]
+    }
+
+    /// Where the last label before an instruction ends, and the names that are visible there.
+    pub fn label_end(&self, instruction: InstructionId) -> Option<(u32, Environment)> {
+        self.label_ends.get(&instruction).copied()
+    }
+
     pub(crate) fn targets(&self, branch: InstructionId) -> &[InstructionId] {
         self.targets.get(&branch).map_or(&[], Vec::as_slice)
     }
@@ -107,6 +128,8 @@ struct Builder<'m, 'a> {
     location: Option<Location>,
     /// `inlined_at` names only the nearest call, whose own `.loc` came earlier and names the next.
     outermost: FxHashMap<Location, Option<Location>>,
+    environment: Environment,
+    outer_environments: Vec<Environment>,
 }
 
 impl<'a> Builder<'_, 'a> {
@@ -117,12 +140,19 @@ impl<'a> Builder<'_, 'a> {
             Kind::OpenScope => {
                 self.scopes.open();
                 self.labels.open();
+                self.outer_environments.push(self.environment);
+                self.environment = Environment(statement.span.end);
             }
             Kind::CloseScope => {
                 self.scopes.close();
                 self.labels.close();
+                self.environment = self.outer_environments.pop().unwrap_or_default();
             }
-            Kind::Label => self.labels.define(head, self.code.instructions.len()),
+            Kind::Label => {
+                let (next, end) = (self.code.instructions.len(), statement.span.end);
+                self.labels.define(head, next);
+                self.code.label_ends.insert(next, (end, self.environment));
+            }
             Kind::Location if head == ".loc" => self.locate(statement.tail(source)),
             Kind::Location => {}
             Kind::Directive if head == ".branchtargets" => {
@@ -157,6 +187,7 @@ impl<'a> Builder<'_, 'a> {
         let mut variables = Vec::new();
         statement.declare(self.module.source, &mut variables);
         for variable in variables {
+            self.environment = Environment(statement.span.end);
             let symbol = Symbol::Local(self.code.locals.len() as u32);
             self.scopes.declare(&variable, symbol);
             if variable.space != Space::Register {
@@ -180,6 +211,7 @@ impl<'a> Builder<'_, 'a> {
         if matches!(opcode.name(), "bra" | "brx") {
             self.labels.note_branch(self.code.instructions.len());
         }
+        self.code.environments.push(self.environment);
         self.code.instructions.push(Instruction {
             span: statement.span,
             line: statement.line,

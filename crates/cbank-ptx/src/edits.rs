@@ -2,10 +2,30 @@
 
 use crate::Span;
 
-/// Replacements and insertions, all given in terms of the original text.
+/// Replacements, insertions and duplications, all given in terms of the original text.
 #[derive(Debug, Default)]
 pub struct Edits {
-    edits: Vec<(Span, String)>,
+    edits: Vec<Edit>,
+    skips_copies: bool,
+}
+
+#[derive(Debug)]
+struct Edit {
+    span: Span,
+    order: Order,
+    text: String,
+    /// Whether it is left out of the copy of a span that holds it.
+    skips_copies: bool,
+}
+
+/// The order of the edits at one position.
+#[derive(Debug)]
+enum Order {
+    /// After a duplicated span. The edit's text comes first, then the copy, and then this string.
+    Copy(Span, String),
+    /// Before a duplicated span.
+    Head,
+    Plain,
 }
 
 /// A text with edits applied.
@@ -22,43 +42,131 @@ impl Spliced {
         let index = (line as usize).checked_sub(1)?;
         self.original_lines.get(index).copied()
     }
+
+    fn push_new(&mut self, text: &str, line: u32) {
+        self.text.push_str(text);
+        let lines = std::iter::repeat_n(line, newlines(text) as usize);
+        self.original_lines.extend(lines);
+    }
+
+    /// Returns the line on which the text ends.
+    fn push_original(&mut self, text: &str, line: u32) -> u32 {
+        self.text.push_str(text);
+        let last = line + newlines(text);
+        self.original_lines.extend(line + 1..=last);
+        last
+    }
+}
+
+fn newlines(text: &str) -> u32 {
+    memchr::memchr_iter(b'\n', text.as_bytes()).count() as u32
+}
+
+fn point(at: u32) -> Span {
+    Span { start: at, end: at }
 }
 
 impl Edits {
     /// Replaces a span, which must not overlap another edit's.
     pub fn replace(&mut self, span: Span, text: impl Into<String>) {
-        self.edits.push((span, text.into()));
+        self.push(span, Order::Plain, text.into(), self.skips_copies);
     }
 
     /// Inserts before a byte. Insertions at one place keep the order in which they were made.
     pub fn insert(&mut self, at: u32, text: impl Into<String>) {
-        self.replace(Span { start: at, end: at }, text);
+        self.replace(point(at), text);
+    }
+
+    /// Turns a span into `head`, the span, `middle`, a copy of the span, and `tail`.
+    ///
+    /// The edits inside the span apply to both, apart from those made in [`Self::outside_copies`].
+    /// A span may lie inside one that was duplicated earlier. It is then not duplicated in the copy.
+    pub fn duplicate(&mut self, span: Span, [head, middle, tail]: [String; 3]) {
+        self.push(point(span.start), Order::Head, head, true);
+        self.push(point(span.end), Order::Copy(span, tail), middle, true);
+    }
+
+    /// Makes edits that the copy of a [duplicated](Self::duplicate) span does not get.
+    pub fn outside_copies(&mut self, edit: impl FnOnce(&mut Self)) {
+        let before = std::mem::replace(&mut self.skips_copies, true);
+        edit(self);
+        self.skips_copies = before;
+    }
+
+    fn push(&mut self, span: Span, order: Order, text: String, skips_copies: bool) {
+        self.edits.push(Edit {
+            span,
+            order,
+            text,
+            skips_copies,
+        });
     }
 
     /// Applies the edits. All other bytes are copied as they are.
     pub fn apply(mut self, source: &str) -> Spliced {
-        let newlines = |text: &str| memchr::memchr_iter(b'\n', text.as_bytes()).count();
-        self.insert(source.len() as u32, "");
-        self.edits.sort_by_key(|(span, _)| (span.start, span.end));
+        let end = source.len() as u32;
+        self.edits.sort_by_key(|edit| {
+            let rank = match edit.order {
+                Order::Copy(..) => 0,
+                Order::Head => 1,
+                Order::Plain => 2,
+            };
+            (edit.span.start, edit.span.end, rank)
+        });
+        let added: usize = self.edits.iter().map(|edit| edit.text.len()).sum();
+        let mut spliced = Spliced {
+            text: String::with_capacity(source.len() + added),
+            original_lines: vec![1],
+        };
+        let all = Span { start: 0, end };
+        self.splice(source, (all, 1), &mut self.edits.iter(), &mut spliced);
+        spliced
+    }
 
-        let added: usize = self.edits.iter().map(|(_, text)| text.len()).sum();
-        let mut text = String::with_capacity(source.len() + added);
-        let mut original_lines = vec![1];
-        let (mut copied, mut line) = (0, 1);
-        for (span, replacement) in &self.edits {
-            let kept = &source[copied..span.start as usize];
-            text.push_str(kept);
-            original_lines.extend((line + 1..).take(newlines(kept)));
-            line += newlines(kept) as u32;
+    /// Appends a span that starts on `line`, with these edits.
+    fn splice(
+        &self,
+        source: &str,
+        (span, mut line): (Span, u32),
+        edits: &mut dyn Iterator<Item = &Edit>,
+        spliced: &mut Spliced,
+    ) {
+        let mut copied = span.start as usize;
+        for edit in edits {
+            line = spliced.push_original(&source[copied..edit.span.start as usize], line);
+            spliced.push_new(&edit.text, line);
+            if let Order::Copy(span, tail) = &edit.order {
+                let first_line = line - newlines(span.of(source));
+                let first = self.edits.partition_point(|it| it.span.start < span.start);
+                let inside = self.edits[first..].iter();
+                let inside = inside.take_while(|it| it.span.start < span.end);
+                spliced.push_new("\n\t", first_line);
+                let mut copied_edits = inside.filter(|it| !it.skips_copies);
+                self.splice(source, (*span, first_line), &mut copied_edits, spliced);
+                spliced.push_new(tail, line);
+            }
+            line += newlines(edit.span.of(source));
+            copied = edit.span.end as usize;
+        }
+        spliced.push_original(&source[copied..span.end as usize], line);
+    }
+}
 
-            text.push_str(replacement);
-            original_lines.extend(std::iter::repeat_n(line, newlines(replacement)));
-            line += newlines(span.of(source)) as u32;
-            copied = span.end as usize;
-        }
-        Spliced {
-            text,
-            original_lines,
-        }
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_gets_the_shared_edits_and_keeps_its_lines() {
+        let source = "a;\nb;\nc;d;";
+        let mut edits = Edits::default();
+        edits.insert(8, "next ");
+        edits.insert(3, "both ");
+        edits.outside_copies(|edits| edits.replace(Span { start: 6, end: 7 }, "C"));
+        let texts = ["<", "|", ">"].map(String::from);
+        edits.duplicate(Span { start: 3, end: 8 }, texts);
+        let spliced = edits.apply(source);
+        assert_eq!(spliced.text, "a;\n<both b;\nC;|\n\tboth b;\nc;>next d;");
+        assert_eq!(spliced.original_lines, [1, 2, 3, 2, 3]);
     }
 }

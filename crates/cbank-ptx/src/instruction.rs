@@ -52,6 +52,66 @@ impl<'a> Opcode<'a> {
             .filter_map(|name| Some((name, type_bytes(name)?)))
     }
 
+    /// Whether it only computes its results from its operands, in each lane by itself.
+    pub fn is_pure(self) -> bool {
+        matches!(
+            self.name(),
+            "abs"
+                | "add"
+                | "and"
+                | "bfe"
+                | "bfi"
+                | "bfind"
+                | "bmsk"
+                | "brev"
+                | "clz"
+                | "cnot"
+                | "copysign"
+                | "cos"
+                | "cvt"
+                | "cvta"
+                | "div"
+                | "dp2a"
+                | "dp4a"
+                | "ex2"
+                | "fma"
+                | "fns"
+                | "isspacep"
+                | "lg2"
+                | "lop3"
+                | "mad"
+                | "mad24"
+                | "max"
+                | "min"
+                | "mov"
+                | "mul"
+                | "mul24"
+                | "neg"
+                | "not"
+                | "or"
+                | "popc"
+                | "prmt"
+                | "rcp"
+                | "rem"
+                | "rsqrt"
+                | "sad"
+                | "selp"
+                | "set"
+                | "setp"
+                | "shf"
+                | "shl"
+                | "shr"
+                | "sin"
+                | "slct"
+                | "sqrt"
+                | "sub"
+                | "szext"
+                | "tanh"
+                | "testp"
+                | "xor"
+        )
+    }
+
     /// The bytes that one thread's load or store moves.
     pub fn access_bytes(self) -> Option<u32> {
         let length = self.modifiers().find_map(vector_length).unwrap_or(1);

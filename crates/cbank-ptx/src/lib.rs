@@ -22,7 +22,7 @@ mod operand;
 mod scopes;
 mod statement;
 
-pub use code::Code;
+pub use code::{Code, Environment};
 pub use declaration::{Linkage, Mention, Space, Variable};
 pub use edits::{Edits, Spliced};
 pub use error::{Error, MAX_INPUT_BYTES, MAX_NESTING};

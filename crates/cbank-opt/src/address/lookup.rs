@@ -2,9 +2,11 @@
 
 use cbank_ptx::Value;
 
-use super::{Field, Ranges};
+use super::field::Field;
+use super::origin::Origin;
+use super::range::Ranges;
 use crate::load::Load;
-use crate::program::{FunctionId, Program};
+use crate::program::Body;
 
 /// A load from `offset + index` in its table.
 #[derive(Debug, Clone, Copy)]
@@ -16,8 +18,7 @@ pub(crate) struct Lookup {
 
 impl Lookup {
     /// The load's origin must be one table.
-    pub fn of(program: &Program, function: FunctionId, load: &Load) -> Option<Self> {
-        let body = program.body(function);
+    pub fn of(body: &Body, ranges: &mut Ranges, load: &Load) -> Option<Self> {
         let Value::Assigned(id, _) = body.flow.value_before(load.instruction, load.register()?)
         else {
             return None;
@@ -27,9 +28,9 @@ impl Lookup {
             return None;
         };
         [(a, b), (b, a)].into_iter().find_map(|(base, index)| {
-            // A field that is no more than a register may well be the address, and no index.
-            let index = Field::of(body, id, index).filter(|it| it.mask < u32::MAX)?;
-            let base = Ranges::constant(program, function, id, base)?;
+            (ranges.origins.of_operand(id, index) == Origin::Number).then_some(())?;
+            let index = Field::of(body, id, index)?;
+            let base = ranges.constant(id, base)?;
             let offset = (base.wrapping_add(index.addend as i32)).wrapping_add(load.offset as i32);
             let index = Field { addend: 0, ..index };
             Some(Self { offset, index })

@@ -72,9 +72,21 @@ impl<'p, 'a> LowBits<'p, 'a> {
     /// have this size, a power of two, and the load's origin must be that one table.
     pub fn position(&mut self, load: &Load, piece: u64) -> Option<u64> {
         let flow = &self.program.body(self.function).flow;
-        let base = self.fact(flow.value_before(load.instruction, load.register()?));
+        let base = match load.register() {
+            Some(base) => self.fact(flow.value_before(load.instruction, base)),
+            None => Known::exactly(0),
+        };
         let position = base.bits.wrapping_add(load.offset as u64) % piece;
         (base.count >= piece.ilog2()).then_some(position)
+    }
+
+    /// Whether these bits are zero in one of an instruction's sources, which is not an address.
+    pub fn are_clear(&mut self, at: InstructionId, source: &Operand, bits: u64) -> bool {
+        let flow = &self.program.body(self.function).flow;
+        let known = source
+            .register()
+            .map(|it| self.fact(flow.value_before(at, it)));
+        known.is_some_and(|it| bits >> it.count == 0 && bits & it.bits == 0)
     }
 
     fn operand(&self, id: InstructionId, operand: &Operand) -> Option<Known> {

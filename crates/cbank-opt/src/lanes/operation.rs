@@ -107,12 +107,8 @@ impl Operation {
             "vote" | "redux" | "activemask" => Self::Collective,
             "bar" | "barrier" => Self::BlockWide,
             "shfl" => Self::Shuffle(opcode.has("idx")),
-            "abs" | "add" | "and" | "bfe" | "bfi" | "bfind" | "bmsk" | "brev" | "clz" | "cnot"
-            | "copysign" | "cos" | "cvt" | "div" | "dp2a" | "dp4a" | "ex2" | "fma" | "fns"
-            | "isspacep" | "lg2" | "lop3" | "mad" | "mad24" | "max" | "min" | "mul" | "mul24"
-            | "neg" | "not" | "or" | "popc" | "prmt" | "rcp" | "rem" | "rsqrt" | "sad" | "set"
-            | "setp" | "shf" | "shl" | "shr" | "sin" | "slct" | "sqrt" | "sub" | "suld"
-            | "szext" | "tanh" | "testp" | "tex" | "tld4" | "xor" => Self::Pure,
+            "suld" | "tex" | "tld4" => Self::Pure,
+            _ if opcode.is_pure() => Self::Pure,
             _ => Self::PerLane(None),
         }
     }

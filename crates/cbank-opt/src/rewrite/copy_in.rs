@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Lines, emit, space_name};
+use super::{Lines, cached, emit, space_name};
 use crate::program::{Program, Table};
 use crate::staging::{COPY_ALIGNMENT, Rows, Staged, Staging, TableCopy};
 
@@ -69,7 +69,7 @@ pub(super) fn emit(
             true => COPY_ALIGNMENT,
             false => table.align,
         };
-        Transfer::new(copy, alignment).emit_loop(index, code);
+        Transfer::new(copy, alignment).emit_loop(index, cached(program.module), code);
     }
     emit!(code, "}}");
     emit!(code, "bar.sync 0;");
@@ -105,7 +105,7 @@ impl Transfer {
         }
     }
 
-    fn emit_loop(&self, label: usize, code: &mut Lines) {
+    fn emit_loop(&self, label: usize, cached: &str, code: &mut Lines) {
         let in_flight = if self.items > SHORT_COPY_STEPS {
             LOADS_IN_FLIGHT
         } else {
@@ -135,7 +135,7 @@ impl Transfer {
             let (shape, words) = self.operand(slot, self.load_bytes);
             emit!(
                 code,
-                "@%cbank_inside{slot} ld.{shape} {words}, [%cbank_from];"
+                "@%cbank_inside{slot} ld{cached}.{shape} {words}, [%cbank_from];"
             );
         }
         for slot in 0..in_flight {

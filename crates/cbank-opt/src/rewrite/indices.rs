@@ -9,7 +9,7 @@ use crate::program::Body;
 
 const EVERY_BYTE: u32 = 0x0101_0101;
 
-/// Hands out the 32-bit registers of one kernel's staged reads.
+/// Hands out the 32-bit registers of one function's guards and staged reads.
 pub(super) struct Indices<'p, 'a> {
     body: &'p Body<'a>,
     has_dot_product: bool,
@@ -32,8 +32,12 @@ impl<'p, 'a> Indices<'p, 'a> {
         format!("%cbank_r{}", self.registers - 1)
     }
 
-    pub fn declare(&self, prologue: &mut Lines) {
-        emit!(prologue, ".reg .b32 %cbank_r<{}>;", self.registers);
+    pub fn declaration(&self) -> Lines {
+        let mut code = Lines::default();
+        if self.registers > 0 {
+            emit!(code, ".reg .b32 %cbank_r<{}>;", self.registers);
+        }
+        code
     }
 
     /// A register that keeps the low 32 bits of a field's source, whose own may be written again or go

@@ -13,8 +13,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::copy_in::BUFFER;
 use super::indices::Indices;
-use super::{Lines, Loads, emit, guard_of, quartet};
-use crate::address::{Field, Lookup, LowBits, Origin, Origins};
+use super::{Lines, Loads, Target, emit, guard_of, quartet};
+use crate::address::{Field, Lookup, Origin, Ranges};
 use crate::load::Load;
 use crate::program::{Body, FunctionId, Program};
 use crate::staging::{Rows, Staging};
@@ -28,12 +28,9 @@ struct Mirror {
 }
 
 struct Redirector<'r, 'p, 'a> {
-    program: &'p Program<'p, 'a>,
-    kernel: FunctionId,
     body: &'p Body<'a>,
-    origins: Origins<'p, 'a>,
-    low_bits: LowBits<'p, 'a>,
-    indices: Indices<'p, 'a>,
+    ranges: Ranges<'p, 'a>,
+    indices: &'r mut Indices<'p, 'a>,
     loads: &'r Loads<'r, 'a>,
     edits: &'r mut Edits,
     /// For each copy, where this lane would find the table's first byte if the copy began with that.
@@ -42,35 +39,23 @@ struct Redirector<'r, 'p, 'a> {
     mirrored: FxHashMap<Mirror, FxHashSet<Value>>,
 }
 
-pub(super) fn rewrite<'a>(
-    program: &Program<'_, 'a>,
-    kernel: FunctionId,
+pub(super) fn rewrite<'p, 'a>(
+    (program, kernel): (&'p Program<'p, 'a>, FunctionId),
     staging: &Staging,
     loads: &Loads<'_, 'a>,
-    prologue: &mut Lines,
+    indices: &mut Indices<'p, 'a>,
+    setup: &mut Lines,
     edits: &mut Edits,
 ) {
     let body = program.body(kernel);
-    let mut indices = Indices::new(body, program.module.has_dot_product());
-    let mut setup = Lines::default();
     let mut looked_up = FxHashSet::default();
     if let Some(quartet) = &staging.quartet {
-        quartet::rewrite(
-            body,
-            (staging, quartet),
-            &mut indices,
-            loads,
-            &mut setup,
-            edits,
-        );
+        quartet::rewrite(body, (staging, quartet), indices, loads, setup, edits);
         looked_up.extend(quartet.lookups.iter().flatten().map(|it| it.0.instruction));
     }
     let mut redirector = Redirector {
-        program,
-        kernel,
         body,
-        origins: Origins::new(program, kernel),
-        low_bits: LowBits::new(program, kernel),
+        ranges: Ranges::new(program, kernel),
         indices,
         loads,
         edits,
@@ -110,8 +95,6 @@ pub(super) fn rewrite<'a>(
             redirector.redirect(load, index, rows);
         }
     }
-    redirector.indices.declare(prologue);
-    prologue.0.push_str(&setup.0);
 }
 
 /// The low 32 bits of a product, as PTX writes a signed literal.
@@ -127,10 +110,10 @@ impl Redirector<'_, '_, '_> {
 
     fn redirect(&mut self, load: &Load, copy: usize, rows: Option<Rows>) {
         let (granule, stretch) = rows.map_or((1, 1), |rows| (rows.granule, rows.stretch()));
-        // A load is aligned to its width, so one of a whole granule needs no proof.
+        // A load is proved or tested to be aligned to its width.
         let place = match u64::from(load.width) >= granule {
             true => Some(0),
-            false => self.low_bits.position(load, granule),
+            false => self.ranges.inductions.low_bits.position(load, granule),
         };
         let (address, offset) = match place {
             Some(place) => {
@@ -142,7 +125,12 @@ impl Redirector<'_, '_, '_> {
             None => (self.split_index(load, copy, granule, stretch))
                 .unwrap_or_else(|| (self.split(load, copy, granule, stretch), 0)),
         };
-        (self.loads).retarget(load, ".shared", &address, offset.into(), self.edits);
+        let target = Target {
+            qualifiers: ".shared",
+            base: &address,
+            offset: offset.into(),
+        };
+        self.loads.retarget(load, target, load.width, self.edits);
     }
 
     /// Returns a register with a load's address, in which only the whole granules are stretched.
@@ -175,7 +163,7 @@ impl Redirector<'_, '_, '_> {
         granule: u64,
         stretch: u64,
     ) -> Option<(String, i32)> {
-        let Lookup { offset, index } = Lookup::of(self.program, self.kernel, load)?;
+        let Lookup { offset, index } = Lookup::of(self.body, &mut self.ranges, load)?;
         let can_split = offset % granule as i32 == 0 && index.scale.is_power_of_two();
         let granules = can_split.then(|| index.and(granule.wrapping_neg() as u32))??;
         let mut code = Lines::default();
@@ -194,7 +182,7 @@ impl Redirector<'_, '_, '_> {
             .expect("only a load through a register is staged");
         let address = self.body.flow.value_before(load.instruction, base);
         let seen = self.mirrored.entry(mirror).or_default();
-        for (id, register) in self.origins.paths_to(address, seen) {
+        for (id, register) in self.ranges.origins.paths_to(address, seen) {
             self.mirror_instruction(mirror, id, register);
         }
         self.shadow(mirror, base)
@@ -276,7 +264,10 @@ impl Redirector<'_, '_, '_> {
         operand: &Operand,
         code: &mut Lines,
     ) -> Option<String> {
-        if !matches!(self.origins.of_operand(at, operand), Origin::Pointer(_)) {
+        if !matches!(
+            self.ranges.origins.of_operand(at, operand),
+            Origin::Pointer(_)
+        ) {
             return None;
         }
         let displacement = match (operand, operand.register()) {

@@ -6,18 +6,19 @@
 
 use cbank_ptx::{Edits, Operand, Space, Symbol, Term};
 
-use super::{Caps, cap_registers, load_opcode};
+use super::{RegisterLimits, cached, load_opcode, registers, strays};
 use crate::address::Root;
 use crate::address_uses::AddressUses;
 use crate::overflow::Spill;
 use crate::program::{Program, Site, Table};
+use crate::strays::Strays;
 
 /// Returns the new text, and the instructions that changed, in order.
 pub(crate) fn apply(
     program: &Program,
     uses: &AddressUses,
-    spill: &Spill,
-    caps: &Caps,
+    (spill, strays): (&Spill, &Strays),
+    limits: &RegisterLimits,
 ) -> (String, Vec<Site>) {
     let module = program.module;
     let mut edits = Edits::default();
@@ -33,8 +34,10 @@ pub(crate) fn apply(
         }
     }
 
-    let mut changed = Vec::new();
-    for (site, roots) in &uses.sites {
+    registers::limit(module, limits, &mut edits);
+    strays::guard(program, spill, strays, &mut edits);
+    let mut changed: Vec<Site> = strays.reads.iter().map(|read| read.site()).collect();
+    for (site, roots) in uses.sites.iter().filter(|it| !strays.contains(it.0)) {
         let instruction = program.instruction(*site);
         let mut terms = instruction.operands.iter().flat_map(Operand::terms);
         let by_name = terms.any(|term| matches!(term, Term::Symbol(_)));
@@ -47,12 +50,12 @@ pub(crate) fn apply(
             "mov" if is_moved => "cvta.global.u64".to_owned(),
             "mov" => "cvta.const.u64".to_owned(),
             "cvta" if !by_name => "mov.u64".to_owned(),
-            "ld" if !by_name => load_opcode(instruction, ""),
+            "ld" if !by_name => load_opcode(instruction, cached(module)),
             _ => continue,
         };
         changed.push(*site);
         edits.replace(instruction.opcode_span, opcode);
     }
-    cap_registers(module, caps, &mut edits);
+    changed.sort_unstable();
     (edits.apply(module.source).text, changed)
 }

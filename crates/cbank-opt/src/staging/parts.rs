@@ -5,7 +5,6 @@ use std::ops::Range;
 
 use super::layout::{COPY_ALIGNMENT, Rows, TableCopy};
 use crate::Placement;
-use crate::address::Ranges;
 use crate::program::{Program, Table};
 use crate::survey::Read;
 
@@ -47,7 +46,7 @@ pub(super) fn parts<'r>(
     let mut by_table: BTreeMap<_, Vec<Part>> = BTreeMap::new();
     for (read, table, forced) in reads {
         let size = program.declaration(table).size.unwrap_or(0);
-        let reach = Ranges::reach(program, read.function, &read.load, size);
+        let reach = &read.extent.bytes;
         let start = reach.start / COPY_ALIGNMENT * COPY_ALIGNMENT;
         let end = reach.end.checked_next_multiple_of(COPY_ALIGNMENT);
         by_table.entry((table, forced)).or_default().push(Part {

@@ -9,7 +9,7 @@ use cbank_model::SHARED_ROW_BYTES;
 
 use super::layout::{Rows, WORD_BYTES};
 use super::parts::Part;
-use crate::address::{Field, Lookup};
+use crate::address::{Field, Lookup, Ranges};
 use crate::load::Load;
 use crate::program::{Body, Program};
 use crate::survey::Read;
@@ -42,6 +42,7 @@ pub(super) fn find(program: &Program, parts: &[Part]) -> Option<Quartet> {
     if parts.len() < 4 {
         return None;
     }
+    let mut ranges = Ranges::new(program, parts[0].reads[0].function);
     let mut by_word: BTreeMap<_, Vec<(Member, &Read, Field)>> = BTreeMap::new();
     for (index, part) in parts.iter().enumerate() {
         let may_be_banked = part.forced != Some(crate::Placement::Shared);
@@ -49,8 +50,8 @@ pub(super) fn find(program: &Program, parts: &[Part]) -> Option<Quartet> {
             true => &part.reads[..],
             false => &[],
         };
-        for &read in reads {
-            if let Some((member, field)) = member(program, index, read) {
+        for &read in reads.iter().filter(|it| !it.extent.needs_guard()) {
+            if let Some((member, field)) = member(program, &mut ranges, index, read) {
                 let (Body { flow, calls, .. }, at) =
                     (program.body(read.function), read.load.instruction);
                 // All four are made at the first, and a call may end a thread whose later index is wild.
@@ -77,9 +78,15 @@ pub(super) fn find(program: &Program, parts: &[Part]) -> Option<Quartet> {
     busiest.map(|(members, (_, lookups))| Quartet { members, lookups })
 }
 
-fn member(program: &Program, part: usize, read: &Read) -> Option<(Member, Field)> {
-    let Lookup { offset, index } = Lookup::of(program, read.function, &read.load)?;
-    let is_word = read.load.whole_register(program.body(read.function)) == Some(WORD_BYTES);
+fn member(
+    program: &Program,
+    ranges: &mut Ranges,
+    part: usize,
+    read: &Read,
+) -> Option<(Member, Field)> {
+    let body = program.body(read.function);
+    let Lookup { offset, index } = Lookup::of(body, ranges, &read.load)?;
+    let is_word = read.load.whole_register(body) == Some(WORD_BYTES);
     let byte = index
         .byte()
         .filter(|_| is_word && u64::from(index.scale) == WORD_BYTES)?;

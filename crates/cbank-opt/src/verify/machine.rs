@@ -58,6 +58,10 @@ pub(crate) struct Machine {
     pub(super) is_relocatable: bool,
     /// Whether the instructions could be decoded and tied to lines.
     pub(super) has_lines: bool,
+    /// Whether `-maxrregcount` limits its registers.
+    pub(super) has_register_flag: bool,
+    /// Where each table lies in the bank.
+    pub(super) bank: BTreeMap<String, u64>,
     pub(super) units: BTreeMap<String, Unit>,
     uniform_indexed_lines: FxHashSet<u32>,
 }
@@ -159,10 +163,17 @@ impl Machine {
             is_jit: assembly.is_jit,
             is_relocatable: cubin.is_relocatable(),
             has_lines,
+            has_register_flag: assembly.log.contains("maxrregcount"),
+            bank: (cubin.bank_symbols().iter())
+                .map(|it| (it.name.to_owned(), it.offset))
+                .collect(),
             units: names.zip(units).collect(),
             uniform_indexed_lines,
         };
         machine.read_frames(&assembly.log);
+        for (kernel, registers) in &assembly.registers {
+            (machine.units.entry(kernel.clone())).and_modify(|it| it.registers = *registers);
+        }
         Ok(machine)
     }
 

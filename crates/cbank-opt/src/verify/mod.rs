@@ -2,15 +2,18 @@
 
 mod machine;
 mod rounding;
+mod unassembled;
 
 use std::cell::OnceCell;
+use std::collections::BTreeMap;
 
-use cbank_model::register_ceiling;
-use cbank_ptx::Symbol;
+use cbank_model::{register_ceiling, register_floor};
+use cbank_ptx::{InstructionId, Symbol};
 
 use crate::Error;
 use crate::program::{FunctionId, Program};
 use crate::reason::Harm;
+use crate::rewrite::RegisterLimit;
 use machine::Unit;
 pub(crate) use machine::{Machine, assemble};
 use rounding::Sums;
@@ -21,7 +24,7 @@ pub(crate) struct Violation {
     pub function: FunctionId,
     pub harm: Harm,
     /// A register limit on the function that may mend it.
-    pub cap: Option<u32>,
+    pub remedy: Option<RegisterLimit>,
 }
 
 /// What the rewrite of one function is allowed to cost.
@@ -34,41 +37,67 @@ pub(crate) struct Allowance {
     pub spills_only_once: bool,
 }
 
+/// For each function, the instructions before which a rewrite starts a new basic block, in rising order.
+pub(crate) type BlockSplits = BTreeMap<FunctionId, Vec<InstructionId>>;
+
 pub(crate) struct Verifier<'p, 'a> {
     program: &'p Program<'p, 'a>,
+    splits: BlockSplits,
     sums: Vec<OnceCell<Sums>>,
 }
 
 impl<'p, 'a> Verifier<'p, 'a> {
-    pub fn new(program: &'p Program<'p, 'a>) -> Self {
+    pub fn new(program: &'p Program<'p, 'a>, splits: BlockSplits) -> Self {
         let sums = program
             .module
             .functions
             .iter()
             .map(|_| OnceCell::new())
             .collect();
-        Self { program, sums }
+        Self {
+            program,
+            splits,
+            sums,
+        }
     }
 
     fn sums(&self, function: FunctionId) -> &Sums {
-        let find = || {
-            self.program
-                .find_body(function)
-                .map(Sums::find)
-                .unwrap_or_default()
-        };
-        self.sums[function].get_or_init(find)
+        self.sums[function].get_or_init(|| {
+            let splits = self.splits.get(&function).map_or(&[][..], Vec::as_slice);
+            let body = self.program.find_body(function);
+            body.map(|it| Sums::find(it, splits)).unwrap_or_default()
+        })
     }
 
-    /// What can be told of rewriting a function with no ptxas at hand.
-    pub fn unassembled(&self, function: FunctionId) -> Option<Violation> {
-        let harm = self.sums(function).unchecked()?;
-        let cap = None;
-        Some(Violation {
-            function,
-            harm,
-            cap,
-        })
+    /// The linker refuses a limited kernel whose callee needs more, and `setmaxnreg` counts on the
+    /// number that the kernel starts with.
+    fn can_be_limited(&self, id: FunctionId, is_linked: bool) -> bool {
+        let function = self.program.function(id);
+        let mut opcodes = function
+            .skim(self.program.module.source)
+            .map(|it| it.0.name());
+        function.is_kernel
+            && !opcodes.any(|name| name == "setmaxnreg" || (is_linked && name == "call"))
+    }
+
+    /// A limit that holds a kernel to its present occupancy under any compiler, such as a later driver's.
+    /// A kernel with launch bounds or `-maxrregcount` has one already.
+    pub fn standing_limit(&self, id: FunctionId, before: &[Machine]) -> Option<u32> {
+        let function = self.program.function(id);
+        let has_bounds = function.required_block.or(function.largest_block).is_some();
+        let is_free =
+            |it: &Machine| !it.has_register_flag && self.can_be_limited(id, it.is_relocatable);
+        if has_bounds || function.register_limit.is_some() || !before.iter().all(is_free) {
+            return None;
+        }
+        let counts = || {
+            before
+                .iter()
+                .filter_map(|it| Some((it.arch, it.units.get(function.name)?.registers)))
+        };
+        let most = counts().map(|(_, registers)| registers).max()?;
+        let ceilings = counts().map(|(arch, registers)| register_ceiling(arch, registers));
+        ceilings.filter(|&it| it >= most).min()
     }
 
     /// ptxas itself refuses a callee that outgrew its caller's limit, in the words
@@ -85,7 +114,7 @@ impl<'p, 'a> Verifier<'p, 'a> {
                 before: limit.rsplit(' ').next()?.parse().ok()?,
                 after: needed.parse().ok()?,
             },
-            cap: None,
+            remedy: None,
         })
     }
 
@@ -97,23 +126,30 @@ impl<'p, 'a> Verifier<'p, 'a> {
         allowance: impl Fn(FunctionId) -> Option<Allowance>,
     ) -> Vec<Violation> {
         let mut violations = Vec::new();
+        let in_all = |harm| {
+            let changed = self
+                .program
+                .bodies()
+                .filter(|&(id, _)| allowance(id).is_some());
+            let remedy = None;
+            changed.map(move |(function, _)| Violation {
+                function,
+                harm,
+                remedy,
+            })
+        };
         let mut after = after.iter().peekable();
         for before in before {
             let Some(after) =
                 after.next_if(|it| (it.arch, it.is_jit) == (before.arch, before.is_jit))
             else {
-                let harm = Harm::NoLongerBuilds { arch: before.arch };
-                let changed = self
-                    .program
-                    .bodies()
-                    .filter(|&(id, _)| allowance(id).is_some());
-                violations.extend(changed.map(|(function, _)| Violation {
-                    function,
-                    harm,
-                    cap: None,
-                }));
+                violations.extend(in_all(Harm::NoLongerBuilds { arch: before.arch }));
                 continue;
             };
+            // A spill leaves fewer tables, and answers for their neighbours itself.
+            if after.bank.len() == before.bank.len() && after.bank != before.bank {
+                violations.extend(in_all(Harm::BankLayout));
+            }
             for (name, new) in &after.units {
                 if let Some(Symbol::Function(id)) = self.program.module.lookup(name)
                     && let Some(old) = before.units.get(name)
@@ -147,8 +183,21 @@ impl Comparison<'_, '_, '_> {
     fn violations(&self, allowance: &Allowance) -> impl Iterator<Item = Violation> {
         let (before, after) = (self.old.registers, self.new.registers);
         let ceiling = self.register_ceiling();
-        let registers = (after > ceiling).then_some(Harm::Registers { before, after });
-        let cap = registers.and_then(|_| self.can_be_capped().then_some(ceiling));
+        // More resident blocks change a grid that is sized by the occupancy API, and so the order of its sums.
+        let floor = if allowance.stages {
+            0
+        } else {
+            register_floor(self.machine.arch, before)
+        };
+        let registers =
+            (after < floor || after > ceiling).then_some(Harm::Registers { before, after });
+        let can_limit = self
+            .verifier
+            .can_be_limited(self.function, self.machine.is_relocatable);
+        let remedy = Some(RegisterLimit {
+            least: (after < floor).then_some(floor),
+            most: (after > ceiling && can_limit).then_some(ceiling),
+        });
         let grew = !allowance.stages && self.new.shared_bytes > self.old.shared_bytes;
         let harms = [
             registers,
@@ -160,7 +209,7 @@ impl Comparison<'_, '_, '_> {
         harms.into_iter().flatten().map(move |harm| Violation {
             function,
             harm,
-            cap,
+            remedy,
         })
     }
 
@@ -182,16 +231,6 @@ impl Comparison<'_, '_, '_> {
             .map(|unit| unit.registers)
             .fold(self.old.registers, u32::max);
         register_ceiling(self.machine.arch, registers)
-    }
-
-    /// The linker refuses a capped kernel whose callee needs more, and `setmaxnreg` counts on the
-    /// number that the kernel starts with.
-    fn can_be_capped(&self) -> bool {
-        let program = self.verifier.program;
-        let mut opcodes = program.function(self.function).skim(program.module.source);
-        self.old.is_kernel
-            && !(self.machine.is_relocatable && self.makes_calls())
-            && !opcodes.any(|(opcode, _)| opcode.name() == "setmaxnreg")
     }
 
     /// With calls, the stack's size may be a fixed limit that the program just fits.

@@ -5,7 +5,7 @@
 //! product that crosses from one block or round into another can be fused in one build and not in the
 //! other. So can one that passes through the stack. Here such sums are found, and the two builds' machine code is compared at every sum.
 
-use cbank_ptx::{Instruction, Operand, Space};
+use cbank_ptx::{Instruction, InstructionId, Operand, Space};
 
 use super::machine::{Arithmetic, Unit};
 use crate::program::Body;
@@ -80,7 +80,8 @@ fn copied<'i, 'a>(instruction: &'i Instruction<'a>) -> &'i [Operand<'a>] {
 }
 
 impl Sums {
-    pub fn find(body: &Body) -> Self {
+    /// A rewrite starts a new basic block at each of `splits`, which are in rising order.
+    pub fn find(body: &Body, splits: &[InstructionId]) -> Self {
         let instructions = &body.code.instructions;
         if !instructions.iter().any(is_sum) {
             return Self::default();
@@ -90,7 +91,7 @@ impl Sums {
         webs[web_of[stack_of(body)]].is_loose = true;
         let mut written_in = vec![None; web_of.len()];
         for (id, instruction) in instructions.iter().enumerate() {
-            let block = body.flow.block_of(id);
+            let block = (body.flow.block_of(id)).zip(Some(splits.partition_point(|&it| it <= id)));
             for register in instruction.sources().iter().flat_map(Operand::registers) {
                 webs[web_of[register.index()]].is_loose |= written_in[register.index()] != block;
             }

@@ -1,7 +1,7 @@
 //! Small modules to optimize. Each test program uses a part of this.
 #![allow(dead_code)]
 
-use cbank_opt::{Optimized, Options, Placement, Ptxas, optimize, optimize_with};
+use cbank_opt::{Optimized, Options, Placement, Ptxas, optimize_unvalidated, optimize_with};
 use cbank_testkit::{compile_to_ptx, repository_path, tool};
 
 pub const HEADER: &str = ".version 8.5\n.target sm_90\n.address_size 64\n";
@@ -45,7 +45,7 @@ pub fn checked(ptx: &str, options: &Options) -> Optimized {
     let separately = options.relocatable.then_some("-c");
     let flags: Vec<&str> = std::iter::once("-arch=sm_90").chain(separately).collect();
     let optimized = optimize_with(ptx, options, &ptxas(&flags)).unwrap();
-    let again = optimize(&optimized.ptx, options).unwrap();
+    let again = optimize_unvalidated(&optimized.ptx, options).unwrap();
     assert!(
         optimized.ptx == ptx || again.ptx == optimized.ptx,
         "a second pass changed it"
