@@ -8,6 +8,8 @@ pub enum Rule {
     DivergentRead,
     /// A loop falls off the sweep cliff.
     UniformSweep,
+    /// A read is certain to leave its table.
+    TableOverrun,
     /// The constants do not fit in their bank, or nearly do not.
     BankOverflow,
     /// A parameter or read-only table is copied to every thread's stack.
@@ -27,6 +29,7 @@ impl Rule {
     pub const ALL: &[Self] = &[
         Self::DivergentRead,
         Self::UniformSweep,
+        Self::TableOverrun,
         Self::BankOverflow,
         Self::StackCopy,
         Self::DuplicateSymbol,
@@ -45,6 +48,7 @@ impl Rule {
         match self {
             Self::DivergentRead => "divergent-read",
             Self::UniformSweep => "uniform-sweep",
+            Self::TableOverrun => "table-overrun",
             Self::BankOverflow => "bank-overflow",
             Self::StackCopy => "stack-copy",
             Self::DuplicateSymbol => "duplicate-symbol",
@@ -64,6 +68,7 @@ impl Rule {
         match self {
             Self::DivergentRead => include_str!("../rules/divergent-read.md"),
             Self::UniformSweep => include_str!("../rules/uniform-sweep.md"),
+            Self::TableOverrun => include_str!("../rules/table-overrun.md"),
             Self::BankOverflow => include_str!("../rules/bank-overflow.md"),
             Self::StackCopy => include_str!("../rules/stack-copy.md"),
             Self::DuplicateSymbol => include_str!("../rules/duplicate-symbol.md"),

@@ -13,7 +13,7 @@ use crate::rewrite::{self, RegisterLimits};
 use crate::settle::apply_remedies;
 use crate::strays::Strays;
 use crate::survey::{Read, survey};
-use crate::verify::{self, Allowance, BlockSplits, Verifier, Violation};
+use crate::verify::{self, Allowance, BlockSplits, Pins, Verifier, Violation};
 use crate::{Assembler, Error, ErrorKind, Note, Options, Placement, Plan, Spilled};
 
 /// Returns a text with the same lines as the input.
@@ -32,23 +32,18 @@ pub(crate) fn spill_tables(
     // A module that overflows has no build of its own, and so no launches or results to keep.
     let has_own_build = !overflow::overflows(module);
     let strays = Strays::find(&program, &kernels, &spill, has_own_build && !is_linked)?;
-    let apply =
-        |limits: &RegisterLimits| rewrite::spill::apply(&program, &uses, (&spill, &strays), limits);
-    let (mut text, changed) = apply(&RegisterLimits::new());
+    let apply = |limits: &RegisterLimits, pins: &Pins| {
+        rewrite::spill::apply(&program, &uses, (&spill, &strays), (limits, pins))
+    };
+    let (mut text, changed) = apply(&RegisterLimits::new(), &Pins::new());
     if has_own_build {
         let mut splits = BlockSplits::new();
         for (function, at) in strays.reads.iter().map(|read| read.site()) {
             splits.entry(function).or_default().push(at);
         }
-        let verifier = Verifier::new(&program, splits);
-        let rewrite = |limits: &RegisterLimits| apply(limits).0;
-        let (limits, violations) = check(
-            (&program, &verifier),
-            rewrite,
-            (&changed, is_linked),
-            assembler,
-        )?;
-        text = rewrite(&limits);
+        let rewrite = |limits: &RegisterLimits, pins: &Pins| apply(limits, pins).0;
+        let violations;
+        (text, violations) = check(&program, splits, rewrite, (&changed, is_linked), assembler)?;
         for violation in violations {
             plan.notes.push(tolerate(&program, violation)?);
         }
@@ -76,13 +71,15 @@ pub(crate) fn spill_tables(
     Ok(text)
 }
 
-/// Returns the limits that the spill needs, and what it breaks even with them.
+/// Returns the text with the register limits that it needs, and what it breaks even with them.
 fn check(
-    (program, verifier): (&Program, &Verifier),
-    rewrite: impl Fn(&RegisterLimits) -> String,
+    program: &Program,
+    splits: BlockSplits,
+    rewrite: impl Fn(&RegisterLimits, &Pins) -> String,
     (changed, is_linked): (&[Site], bool),
     assembler: Option<&dyn Assembler>,
-) -> Result<(RegisterLimits, Vec<Violation>), Error> {
+) -> Result<(String, Vec<Violation>), Error> {
+    let mut verifier = Verifier::new(program, splits);
     let mut limits = RegisterLimits::new();
     let is_changed = |id| {
         changed
@@ -95,7 +92,7 @@ fn check(
         let violations =
             affected.filter_map(|(id, _)| verifier.unassembled(id, is_linked, Default::default()));
         let left = apply_remedies(violations.collect(), &mut limits);
-        return Ok((limits, left));
+        return Ok((rewrite(&limits, &Pins::new()), left));
     };
     let before = verify::assemble(
         assembler,
@@ -110,13 +107,20 @@ fn check(
             ..Allowance::default()
         })
     };
+    let pins = verifier.pin(
+        program
+            .bodies()
+            .map(|(id, _)| id)
+            .filter(|&id| is_changed(id)),
+        &before,
+    );
     loop {
-        let text = rewrite(&limits);
+        let text = rewrite(&limits, &pins);
         let after = verify::assemble(assembler, &text, Some, ErrorKind::RewriteRejected)?;
         let tried = limits.clone();
         let left = apply_remedies(verifier.compare(&before, &after, allowance), &mut limits);
         if limits == tried {
-            return Ok((limits, left));
+            return Ok((text, left));
         }
     }
 }

@@ -151,8 +151,16 @@ fn move_reads(
             from: profile.arch,
         }));
     }
-    let only_marked =
-        || is_spilled.then(|| rewrite::apply(&program, &choices, &RegisterLimits::new()));
+    let only_marked = || {
+        is_spilled.then(|| {
+            rewrite::apply(
+                &program,
+                &choices,
+                &RegisterLimits::new(),
+                &Default::default(),
+            )
+        })
+    };
     Ok(spliced.or_else(only_marked).map(|spliced| spliced.text))
 }
 

@@ -80,7 +80,7 @@ pub(crate) fn settle<'c>(
             .guards
             .iter()
             .map(|(&id, it)| (id, it.block_splits()));
-        let verifier = Verifier::new(program, splits.collect());
+        let mut verifier = Verifier::new(program, splits.collect());
         let rewritten = |function| {
             let mut suspects = program.possible_callees(function);
             suspects.retain(|&it| choices.moves_in(it));
@@ -98,7 +98,8 @@ pub(crate) fn settle<'c>(
                 affected.filter_map(|id| verifier.unassembled(id, is_linked, limit(id))),
             );
             if violations.is_empty() {
-                let spliced = rewrite::apply(program, &choices, &fallback.limits);
+                let spliced =
+                    rewrite::apply(program, &choices, &fallback.limits, &Default::default());
                 return Ok((choices, Some(spliced)));
             }
             fallback.give_way(violations, &choices, rewritten);
@@ -115,7 +116,8 @@ pub(crate) fn settle<'c>(
             let limit = fallback.limits.entry(id).or_default();
             limit.most = limit.most.or_else(|| verifier.standing_limit(id, before));
         }
-        let spliced = rewrite::apply(program, &choices, &fallback.limits);
+        let pins = verifier.pin(choices.moves.keys().copied(), before);
+        let spliced = rewrite::apply(program, &choices, &fallback.limits, &pins);
         let line = |line| spliced.original_line(line);
         let after = verify::assemble(assembler, &spliced.text, line, ErrorKind::RewriteRejected);
         let is_rewritten = |it: &Violation| !rewritten(it.function).is_empty();

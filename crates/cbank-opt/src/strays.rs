@@ -44,7 +44,8 @@ impl<'r> Strays<'r> {
         let mut reads: Vec<&Read> = kernels.iter().flat_map(|kernel| &kernel.reads).collect();
         reads.sort_by_key(|read| read.site());
         reads.dedup_by_key(|read| read.site());
-        let is_doubtful = |read: &Read| read.extent.needs_guard() || read.extent.piece < read.load.width;
+        let is_doubtful =
+            |read: &Read| read.extent.needs_guard() || read.extent.piece < read.load.width;
         reads.retain(|read| read.load.space == Space::Const && is_doubtful(read));
         // A pointer from a caller is followed no further than one that is read as a generic pointer.
         reads.retain(|read| !read.origin.roots().contains(&Root::Converted));

@@ -5,6 +5,7 @@ mod divergent_read;
 mod duplicate_symbol;
 mod reads;
 mod stack_copy;
+mod table_overrun;
 mod uniform_sweep;
 
 use cbank_binary::Layout;
@@ -54,8 +55,13 @@ pub fn check_ptx(
     options: &Options,
     plan: &Plan,
 ) -> Result<Vec<Finding>, Error> {
-    let concerns_a_read = (plan.reads.iter())
-        .any(|read| divergent_read::concerns(read) || uniform_sweep::concerns(read));
+    let rules = [
+        divergent_read::concerns,
+        uniform_sweep::concerns,
+        table_overrun::concerns,
+    ];
+    let concerns_a_read =
+        (plan.reads.iter()).any(|read| rules.iter().any(|concerns| concerns(read)));
     if !concerns_a_read && !screen::has_stack(ptx) {
         return Ok(Vec::new());
     }
@@ -63,6 +69,7 @@ pub fn check_ptx(
         let subject = Subject::parse(input, name, ptx, options.costs())?;
         let mut findings = divergent_read::check(&subject, plan)?;
         findings.extend(uniform_sweep::check(&subject, plan)?);
+        findings.extend(table_overrun::check(&subject, plan)?);
         findings.extend(stack_copy::check(&subject, plan)?);
         if subject.profile.is_borrowed {
             let (arch, from) = (subject.module.arch, subject.profile.arch);

@@ -48,6 +48,8 @@ pub(crate) struct Region {
 pub(crate) enum Kind {
     /// An innermost loop, with its addresses for all iterations tested before it.
     Loop(Option<Counter>),
+    /// One load. A predicate picks between its versions, which leaves ptxas free to schedule it.
+    Single,
     /// A part of a block, with its addresses tested before it.
     Block,
     /// A part of a block in which each address comes from an earlier read. See [`chain`].
@@ -192,6 +194,12 @@ impl Guards {
                 }
             }
             region.instructions.end = at + 1;
+        }
+        let read = moves[&start].read;
+        let is_one_load =
+            code.instructions[start].guard.is_none() && read.extent.piece == read.load.width;
+        if region.instructions.len() == 1 && is_one_load {
+            region.kind = Kind::Single;
         }
         region
     }

@@ -20,7 +20,7 @@ const MOST_ITERATIONS: u32 = 1 << 16;
 pub(super) struct Guarded {
     /// A register and an offset that give its generic address.
     pub generic: (String, i64),
-    /// In a chain, the predicate without which it is skipped.
+    /// The predicate without which it is skipped, unless a branch does that.
     pub predicate: Option<String>,
 }
 
@@ -112,6 +112,7 @@ impl Emitter<'_, '_, '_> {
         };
         let mut test = Lines::default();
         match &region.kind {
+            Kind::Single => return self.test_single(&region.tests[0]),
             Kind::Block => region
                 .tests
                 .iter()
@@ -129,6 +130,17 @@ impl Emitter<'_, '_, '_> {
             }
         }
         versions.choose(test, self.edits);
+    }
+
+    /// Puts the original load beside the moved one, under the opposite predicate.
+    fn test_single(&mut self, test: &Test) {
+        let (at, mut code) = (test.loads[0].load.instruction, Lines::default());
+        self.test_base(test, &mut code);
+        let original = self.body.code.instructions[at]
+            .span
+            .of(self.program.module.source);
+        emit!(code, "@!{} {original}", self.predicate.0);
+        self.predicate_load(at, code);
     }
 
     /// Tests one load of a chain, just before it.
@@ -151,11 +163,16 @@ impl Emitter<'_, '_, '_> {
                 self.body.code.register_name(result)
             );
         }
-        self.edits
-            .outside_copies(|it| it.insert(instruction.span.start, code.0));
+        self.predicate_load(load.instruction, code);
+    }
+
+    /// Makes a load depend on the region's predicate, which `code` sets.
+    fn predicate_load(&mut self, at: InstructionId, code: Lines) {
+        let start = self.body.code.instructions[at].span.start;
+        self.edits.outside_copies(|it| it.insert(start, code.0));
         let predicate = Some(self.predicate.0.clone());
         self.guarded
-            .entry(load.instruction)
+            .entry(at)
             .and_modify(|it| it.predicate = predicate);
     }
 
@@ -237,7 +254,17 @@ impl Emitter<'_, '_, '_> {
             counter.rounding() as i32
         );
         emit!(code, "max.s32 {last}, {last}, 0;");
-        emit!(code, "div.u32 {last}, {last}, {};", step.unsigned_abs());
+        // ptxas would compute a reciprocal at run time, even of a constant.
+        match step.unsigned_abs() {
+            step if step.is_power_of_two() => {
+                emit!(code, "shr.u32 {last}, {last}, {};", step.ilog2())
+            }
+            step => emit!(
+                code,
+                "mul.hi.u32 {last}, {last}, {};",
+                (1u64 << 32).div_ceil(step)
+            ),
+        }
         self.require("lt", "u32", &last, &MOST_ITERATIONS.to_string(), code);
         let product = if bits == 32 { "lo" } else { "wide" };
         emit!(code, "mad.{product}.s32 {value}, {last}, {step}, {start};");

@@ -7,6 +7,7 @@ mod global;
 mod guard;
 mod indices;
 mod loads;
+mod pins;
 mod quartet;
 mod redirect;
 mod registers;
@@ -24,12 +25,18 @@ use crate::address::{Origin, Origins};
 use crate::choose::Choices;
 use crate::program::{Body, FunctionId, Program, Table};
 use crate::staging::COPY_ALIGNMENT;
+use crate::verify::Pins;
 use indices::Indices;
 use loads::{Loads, Target};
 pub(crate) use registers::{RegisterLimit, RegisterLimits};
 
 /// Applies the choices and the register limits, and marks the module.
-pub(crate) fn apply(program: &Program, choices: &Choices, limits: &RegisterLimits) -> Spliced {
+pub(crate) fn apply(
+    program: &Program,
+    choices: &Choices,
+    limits: &RegisterLimits,
+    pins: &Pins,
+) -> Spliced {
     let mut edits = Edits::default();
     let module = program.module;
     if module.lookup(REWRITE_MARKER).is_none() {
@@ -48,6 +55,7 @@ pub(crate) fn apply(program: &Program, choices: &Choices, limits: &RegisterLimit
         edits.replace(span, COPY_ALIGNMENT.to_string());
     }
     registers::limit(module, limits, &mut edits);
+    pins::pin(program, pins, &mut edits);
     for &function in choices.moves.keys() {
         let prologue = move_loads(program, function, choices, &realigned, &mut edits);
         // This is before the first label and the first early return.

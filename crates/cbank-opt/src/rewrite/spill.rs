@@ -6,19 +6,20 @@
 
 use cbank_ptx::{Edits, Operand, Space, Symbol, Term};
 
-use super::{RegisterLimits, cached, load_opcode, registers, strays};
+use super::{RegisterLimits, cached, load_opcode, pins, registers, strays};
 use crate::address::Root;
 use crate::address_uses::AddressUses;
 use crate::overflow::Spill;
 use crate::program::{Program, Site, Table};
 use crate::strays::Strays;
+use crate::verify::Pins;
 
 /// Returns the new text, and the instructions that changed, in order.
 pub(crate) fn apply(
     program: &Program,
     uses: &AddressUses,
     (spill, strays): (&Spill, &Strays),
-    limits: &RegisterLimits,
+    (limits, pins): (&RegisterLimits, &Pins),
 ) -> (String, Vec<Site>) {
     let module = program.module;
     let mut edits = Edits::default();
@@ -35,6 +36,7 @@ pub(crate) fn apply(
     }
 
     registers::limit(module, limits, &mut edits);
+    pins::pin(program, pins, &mut edits);
     strays::guard(program, spill, strays, &mut edits);
     let mut changed: Vec<Site> = strays.reads.iter().map(|read| read.site()).collect();
     for (site, roots) in uses.sites.iter().filter(|it| !strays.contains(it.0)) {

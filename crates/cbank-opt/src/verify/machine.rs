@@ -64,6 +64,7 @@ pub(crate) struct Machine {
     pub(super) bank: BTreeMap<String, u64>,
     pub(super) units: BTreeMap<String, Unit>,
     uniform_indexed_lines: FxHashSet<u32>,
+    arithmetic_units: FxHashMap<u32, Vec<String>>,
 }
 
 /// Assembles a text, whose lines `input_line` maps to the input's. A failure is of the given kind.
@@ -169,7 +170,17 @@ impl Machine {
                 .collect(),
             units: names.zip(units).collect(),
             uniform_indexed_lines,
+            arithmetic_units: FxHashMap::default(),
         };
+        for (name, unit) in &machine.units {
+            for &line in unit.arithmetic.keys() {
+                machine
+                    .arithmetic_units
+                    .entry(line)
+                    .or_default()
+                    .push(name.clone());
+            }
+        }
         machine.read_frames(&assembly.log);
         for (kernel, registers) in &assembly.registers {
             (machine.units.entry(kernel.clone())).and_modify(|it| it.registers = *registers);
@@ -194,6 +205,12 @@ impl Machine {
                 unit.spill_bytes += numbers.take(2).sum::<u64>();
             }
         }
+    }
+
+    /// The kernels or functions in which a line became floating-point arithmetic.
+    pub(super) fn units_with_arithmetic(&self, line: u32) -> impl Iterator<Item = &Unit> {
+        let names = self.arithmetic_units.get(&line).into_iter().flatten();
+        names.map(|name| &self.units[name])
     }
 
     pub fn reads_through_uniform_register(&self, line: u32) -> bool {

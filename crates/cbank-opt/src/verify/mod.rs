@@ -1,6 +1,7 @@
 //! Compares what ptxas makes of a rewrite with what it makes of the input, against each promise.
 
 mod machine;
+mod pins;
 mod rounding;
 mod unassembled;
 
@@ -16,6 +17,7 @@ use crate::reason::Harm;
 use crate::rewrite::RegisterLimit;
 use machine::Unit;
 pub(crate) use machine::{Machine, assemble};
+pub(crate) use pins::Pin;
 use rounding::Sums;
 
 /// A promise that a rewrite would break.
@@ -39,6 +41,9 @@ pub(crate) struct Allowance {
 
 /// For each function, the instructions before which a rewrite starts a new basic block, in rising order.
 pub(crate) type BlockSplits = BTreeMap<FunctionId, Vec<InstructionId>>;
+
+/// For each function, its pinned sums in rising order.
+pub(crate) type Pins = BTreeMap<FunctionId, Vec<Pin>>;
 
 pub(crate) struct Verifier<'p, 'a> {
     program: &'p Program<'p, 'a>,
@@ -67,6 +72,20 @@ impl<'p, 'a> Verifier<'p, 'a> {
             let body = self.program.find_body(function);
             body.map(|it| Sums::find(it, splits)).unwrap_or_default()
         })
+    }
+
+    /// Pins what can be pinned in these functions. The rewrite that is compared must apply the pins.
+    pub fn pin(&mut self, functions: impl Iterator<Item = FunctionId>, before: &[Machine]) -> Pins {
+        let mut pins = Pins::new();
+        if before.iter().all(|it| it.has_lines) && !self.program.module.has_line_markers {
+            for id in functions {
+                self.sums(id);
+                let sums = self.sums[id].get_mut().expect("they were just found");
+                pins.insert(id, sums.pin(self.program.body(id), before));
+            }
+        }
+        pins.retain(|_, it| !it.is_empty());
+        pins
     }
 
     /// The linker refuses a limited kernel whose callee needs more, and `setmaxnreg` counts on the

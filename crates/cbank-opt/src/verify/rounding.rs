@@ -7,7 +7,8 @@
 
 use cbank_ptx::{Instruction, InstructionId, Operand, Space};
 
-use super::machine::{Arithmetic, Unit};
+use super::machine::{Arithmetic, Machine, Unit};
+use super::pins::Pin;
 use crate::program::Body;
 use crate::reason::Harm;
 
@@ -19,11 +20,14 @@ pub(super) struct Sums {
 }
 
 struct Sum {
+    at: InstructionId,
     line: u32,
     /// Whether its machine code tells a fused sum from a plain one. For half precision it does not.
     is_decodable: bool,
     /// The webs of its operands that hold a product.
     products: Vec<usize>,
+    /// The web of each of its two sources that is a register.
+    sources: [Option<usize>; 2],
 }
 
 /// Registers that copies connect.
@@ -103,10 +107,15 @@ impl Sums {
                     .extend(is_product(instruction).then_some(instruction.line));
             }
         }
-        let sum = |instruction: &Instruction| {
+        let sum = |(at, instruction): (InstructionId, &Instruction)| {
             let operands = instruction.sources().iter().flat_map(Operand::registers);
             let operands = operands.map(|register| web_of[register.index()]);
+            let web = |source: usize| {
+                Some(web_of[instruction.sources().get(source)?.register()?.index()])
+            };
             Sum {
+                at,
+                sources: [0, 1].map(web),
                 line: instruction.line,
                 is_decodable: matches!(open_float_type(instruction), Some("f32" | "f64")),
                 products: operands
@@ -116,7 +125,8 @@ impl Sums {
         };
         let sums = instructions
             .iter()
-            .filter(|it| is_sum(it))
+            .enumerate()
+            .filter(|(_, it)| is_sum(it))
             .map(sum)
             .collect();
         Self { sums, webs }
@@ -124,6 +134,22 @@ impl Sums {
 
     fn is_loose(&self, sum: &Sum) -> bool {
         sum.products.iter().any(|&web| self.webs[web].is_loose)
+    }
+
+    /// Pins the sums that a rewrite could change, where nvcc's build tells how. Those need no comparing.
+    pub fn pin(&mut self, body: &Body, before: &[Machine]) -> Vec<Pin> {
+        let lines = |web: Option<usize>| web.map_or(&[][..], |it| &self.webs[it].product_lines);
+        let is_open = |sum: &&Sum| {
+            sum.is_decodable
+                && self.is_loose(sum)
+                && body.code.instructions[sum.at].sources().len() == 2
+        };
+        let open = self.sums.iter().filter(is_open);
+        let pins: Vec<Pin> = open
+            .filter_map(|it| Pin::of(body, it.at, it.sources.map(lines), before))
+            .collect();
+        (self.sums).retain(|sum| pins.binary_search_by_key(&sum.at, |pin| pin.sum).is_err());
+        pins
     }
 
     /// The first sum that could change, when there is no machine code to compare.
@@ -150,6 +176,11 @@ impl Sums {
             [before, after].map(|it| it.arithmetic.get(&line).map_or(&[][..], Vec::as_slice))
         };
         let has = |line, kind| code(line).map(|code| code.contains(&kind));
+        // A sum with no code of its own shares another's, which may be fused where it is not.
+        let [was_shared, is_shared] = code(sum.line).map(<[_]>::is_empty);
+        if was_shared != is_shared && self.is_loose(sum) {
+            return false;
+        }
         match has(sum.line, Arithmetic::Fused) {
             [false, false] => return true,
             [true, true] => {}
