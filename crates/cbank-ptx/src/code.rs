@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
+use crate::forms::Forms;
 use crate::lexer::{Lexer, Token};
 use crate::operand::read_operand;
 use crate::scopes::Scopes;
@@ -34,6 +35,7 @@ impl<'a> Code<'a> {
             code: Code::default(),
             scopes: Scopes::default(),
             labels: Labels::default(),
+            forms: Forms::new(function.statements.len()),
             location: None,
             outermost: FxHashMap::default(),
         };
@@ -104,6 +106,7 @@ struct Builder<'m, 'a> {
     code: Code<'a>,
     scopes: Scopes<'a>,
     labels: Labels<'a>,
+    forms: Forms<'a>,
     location: Option<Location>,
     /// `inlined_at` names only the nearest call, whose own `.loc` came earlier and names the next.
     outermost: FxHashMap<Location, Option<Location>>,
@@ -123,12 +126,10 @@ impl<'a> Builder<'_, 'a> {
                 self.labels.close();
             }
             Kind::Label => self.labels.define(head, self.code.instructions.len()),
-            Kind::Location if head == ".loc" => self.locate(statement.tail(source)),
-            Kind::Location => {}
-            Kind::Directive if head == ".branchtargets" => {
-                self.labels.list_targets(statement.tail(source));
-            }
-            Kind::Directive => self.declare(statement),
+            Kind::Location => self.locate(statement.tail(source)),
+            Kind::BranchTargets => self.labels.list_targets(statement.tail(source)),
+            Kind::Declaration => self.declare(statement),
+            Kind::Ignored => {}
             Kind::Instruction => self.add_instruction(statement)?,
         }
         Ok(())
@@ -154,15 +155,13 @@ impl<'a> Builder<'_, 'a> {
     }
 
     fn declare(&mut self, statement: &Statement) {
-        let mut variables = Vec::new();
-        statement.declare(self.module.source, &mut variables);
-        for variable in variables {
+        statement.declare(self.module.source, |variable| {
             let symbol = Symbol::Local(self.code.locals.len() as u32);
             self.scopes.declare(&variable, symbol);
             if variable.space != Space::Register {
                 self.code.locals.push(variable);
             }
-        }
+        });
     }
 
     fn add_instruction(&mut self, statement: &Statement) -> Result<(), Error> {
@@ -177,7 +176,8 @@ impl<'a> Builder<'_, 'a> {
             more = lexer.eat(b',');
         }
         let opcode = statement.opcode(source);
-        if matches!(opcode.name(), "bra" | "brx") {
+        let roles = self.forms.roles(opcode, &operands);
+        if roles.is_none() || matches!(opcode.name(), "bra" | "brx") {
             self.labels.note_branch(self.code.instructions.len());
         }
         self.code.instructions.push(Instruction {
@@ -188,6 +188,7 @@ impl<'a> Builder<'_, 'a> {
             opcode,
             opcode_span: statement.head,
             operands: operands.into_boxed_slice(),
+            roles,
         });
         Ok(())
     }
@@ -226,8 +227,8 @@ impl<'a> Builder<'_, 'a> {
 
 enum Label<'a> {
     At(InstructionId),
-    /// The label of a `.branchtargets` list.
-    Targets(Vec<&'a str>),
+    /// The label of a `.branchtargets` list. `N<3>` in it stands for `N0, N1, N2`.
+    Targets(Vec<(&'a str, Option<u64>)>),
 }
 
 /// Labels belong to scopes too, but can be used before they are defined.
@@ -257,7 +258,12 @@ impl<'a> Labels<'a> {
     }
 
     fn list_targets(&mut self, mut lexer: Lexer<'a>) {
-        let names = std::iter::from_fn(|| lexer.word().inspect(|_| _ = lexer.eat(b',')));
+        let names = std::iter::from_fn(|| {
+            let name = lexer.word()?;
+            let count = lexer.eat(b'<').then(|| lexer.integer()).flatten();
+            lexer.find(|&token| token == Token::Punctuation(','));
+            Some((name, count))
+        });
         let targets = Label::Targets(names.collect());
         self.defined.insert((self.scope, self.latest), targets);
     }
@@ -266,7 +272,7 @@ impl<'a> Labels<'a> {
         self.branches.push((branch, self.scope));
     }
 
-    fn find(&self, mut scope: usize, name: &'a str) -> Option<&Label<'a>> {
+    fn find<'s>(&'s self, mut scope: usize, name: &'s str) -> Option<&'s Label<'s>> {
         loop {
             if let Some(label) = self.defined.get(&(scope, name)) {
                 return Some(label);
@@ -281,21 +287,36 @@ impl<'a> Labels<'a> {
     ) -> Result<FxHashMap<InstructionId, Vec<InstructionId>>, Error> {
         let resolve_branch = |&(branch, scope): &(InstructionId, usize)| {
             let instruction = &instructions[branch];
-            let position = |name: &'a str| match self.find(scope, name) {
+            let position = |name: &str| match self.find(scope, name) {
                 Some(Label::At(target)) => Ok(*target),
                 _ => {
                     let message = format!("the label `{name}` is not defined");
                     Err(Error::new(instruction.line, message))
                 }
             };
-            let Some(&Operand::Plain(Term::Name(name))) = instruction.operands.last() else {
+            let mut targets = Vec::new();
+            for term in instruction.operands.iter().flat_map(Operand::terms) {
+                let Term::Name(name) = term else { continue };
+                match self.find(scope, name) {
+                    Some(Label::Targets(names)) => {
+                        for &(name, count) in names {
+                            if count.is_none() {
+                                targets.push(position(name)?);
+                            }
+                            for number in 0..count.unwrap_or(0) {
+                                targets.push(position(&format!("{name}{number}"))?);
+                            }
+                        }
+                    }
+                    // An unknown instruction may branch to any label that it names.
+                    None if !instruction.is_known() || name.starts_with('%') => {}
+                    _ => targets.push(position(name)?),
+                }
+            }
+            if targets.is_empty() && instruction.is_known() {
                 return Err(Error::new(instruction.line, "this branch names no label"));
-            };
-            let targets = match self.find(scope, name) {
-                Some(Label::Targets(names)) => names.iter().map(|name| position(name)).collect(),
-                _ => position(name).map(|target| vec![target]),
-            };
-            Ok((branch, targets?))
+            }
+            Ok((branch, targets))
         };
         self.branches.iter().map(resolve_branch).collect()
     }

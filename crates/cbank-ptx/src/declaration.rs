@@ -122,24 +122,32 @@ pub(crate) fn vector_length(name: &str) -> Option<u32> {
     }
 }
 
-/// Reads one declaration and appends its names. It appends nothing for any other directive.
+/// Whether a declaration of a variable can start with this directive.
+pub(crate) fn starts_declaration(directive: &str) -> bool {
+    directive == ".align" || Space::named(&directive[1..]).is_some()
+}
+
+/// Reads one declaration as far as it can, and gives each name to `declare`. Returns whether all
+/// that it read was understood.
 ///
 /// In a parameter list a comma ends the declaration; elsewhere it adds a name.
 pub(crate) fn read_declaration<'a>(
     lexer: &mut Lexer<'a>,
     line: u32,
     in_parameter_list: bool,
-    variables: &mut Vec<Variable<'a>>,
-) {
-    let Some((template, element_bytes)) = read_qualifiers(lexer, line) else {
-        return;
+    mut declare: impl FnMut(Variable<'a>),
+) -> bool {
+    let mut understood = true;
+    let Some((template, element_bytes)) = read_qualifiers(lexer, line, &mut understood) else {
+        return false;
     };
     while let Some(name) = lexer.word() {
         let mut variable = template.clone();
         variable.name = name;
         if lexer.eat(b'<') {
             variable.family_size = lexer.integer();
-            lexer.eat(b'>');
+            // Only the members of a family of registers are told apart.
+            understood &= lexer.eat(b'>') && variable.space == Space::Register;
         }
         let (mut elements, mut open_dimension) = (Some(1u64), false);
         while lexer.eat(b'[') {
@@ -148,57 +156,71 @@ pub(crate) fn read_declaration<'a>(
                 None => open_dimension = true,
             }
             if !lexer.eat(b']') {
-                elements = None;
+                (elements, understood) = (None, false);
                 lexer.find(|&token| token == Token::Punctuation(']'));
             }
         }
         let rows = lexer
             .eat(b'=')
-            .then(|| read_initialiser(lexer, &mut variable));
+            .then(|| read_initialiser(lexer, &mut variable, &mut understood));
         if open_dimension {
             elements = elements.zip(rows).and_then(|(a, b)| a.checked_mul(b));
         }
         variable.size = elements
             .zip(element_bytes)
             .and_then(|(a, b)| a.checked_mul(b));
-        variables.push(variable);
+        declare(variable);
         if in_parameter_list || !lexer.eat(b',') {
-            return;
+            return understood && (in_parameter_list || lexer.next().is_none());
         }
     }
+    false
 }
 
 /// Reads up to the first name. Returns what all names share, and the size of an element.
-fn read_qualifiers<'a>(lexer: &mut Lexer<'a>, line: u32) -> Option<(Variable<'a>, Option<u64>)> {
+fn read_qualifiers<'a>(
+    lexer: &mut Lexer<'a>,
+    line: u32,
+    understood: &mut bool,
+) -> Option<(Variable<'a>, Option<u64>)> {
     let mut declared: Option<(Space, Span)> = None;
     let (mut linkage, mut align, mut points_to) = (Linkage::Internal, None, None);
     let mut align_span = None;
     let (mut scalar_bytes, mut length, mut is_pointer) = (None, 1, false);
-    while let Some(Token::Directive(directive)) = lexer.peek() {
-        lexer.next();
+    while let Some(directive) = lexer.directive() {
         let span = Span::new(lexer.position - directive.len(), lexer.position);
-        match directive {
+        let bare = &directive[1..];
+        if let Some(bytes) = type_bytes(bare) {
+            scalar_bytes = Some(bytes);
+        } else if let Some(space) = Space::named(bare) {
             // After `.ptr`, a space and an alignment describe what is pointed to.
-            ".align" if is_pointer => _ = lexer.integer(),
-            ".align" => {
-                lexer.skip_trivia();
-                let start = lexer.position;
-                align = lexer.integer();
-                align_span = align.map(|_| Span::new(start, lexer.position));
+            match is_pointer {
+                true => points_to = Some(space),
+                false => *understood &= declared.replace((space, span)).is_none(),
             }
-            ".ptr" => is_pointer = true,
-            ".attribute" => skip_parentheses(lexer),
-            _ => {
-                let bare = &directive[1..];
-                match Space::named(bare) {
-                    Some(space) if is_pointer => points_to = Some(space),
-                    Some(space) => declared = Some((space, span)),
-                    None => {}
+        } else if bare == "align" {
+            lexer.skip_trivia();
+            let start = lexer.position;
+            let number = lexer.integer();
+            if !is_pointer {
+                *understood &= align.is_none();
+                (align, align_span) = (number, number.map(|_| Span::new(start, lexer.position)));
+            }
+            *understood &= number.is_some() & !skip_expression(lexer);
+        } else if let Some(named) = Linkage::named(directive) {
+            linkage = named;
+        } else if let Some(elements) = vector_length(bare) {
+            length = elements;
+        } else {
+            is_pointer |= bare == "ptr";
+            *understood &= match bare {
+                "ptr" | "pred" | "texref" | "samplerref" | "surfref" => true,
+                "attribute" => read_attributes(lexer),
+                _ => {
+                    skip_expression(lexer);
+                    false
                 }
-                linkage = Linkage::named(directive).unwrap_or(linkage);
-                scalar_bytes = type_bytes(bare).or(scalar_bytes);
-                length = vector_length(bare).unwrap_or(length);
-            }
+            };
         }
     }
     let (space, space_span) = declared?;
@@ -220,21 +242,38 @@ fn read_qualifiers<'a>(lexer: &mut Lexer<'a>, line: u32) -> Option<(Variable<'a>
     Some((template, element_bytes))
 }
 
-/// Skips a balanced group that starts at the next token.
-pub(crate) fn skip_parentheses(lexer: &mut Lexer) {
-    let mut depth = usize::from(lexer.eat(b'('));
-    while depth > 0 {
-        match lexer.next() {
-            Some(Token::Punctuation('(')) => depth += 1,
-            Some(Token::Punctuation(')')) => depth -= 1,
-            Some(_) => {}
-            None => return,
-        }
+/// Skips numbers and operators up to the next qualifier or name. Returns whether there were any.
+fn skip_expression(lexer: &mut Lexer) -> bool {
+    lexer.skip_trivia();
+    let start = lexer.position;
+    while lexer.rest().first().is_some_and(|&byte| byte != b'.')
+        && (lexer.integer().is_some()
+            || (lexer.eat(b'(') && lexer.skip_group())
+            || b"+-*/<>&|^~".iter().any(|&operator| lexer.eat(operator)))
+    {}
+    lexer.position > start
+}
+
+/// Reads what follows `.attribute`. Returns whether every attribute is known.
+pub(crate) fn read_attributes(lexer: &mut Lexer) -> bool {
+    if !lexer.eat(b'(') {
+        return false;
     }
+    let mut inside = lexer.clone();
+    let is_known = |lexer: &mut Lexer| match lexer.directive() {
+        Some(".managed") => true,
+        Some(".unified") => lexer.eat(b'(') && lexer.skip_group(),
+        _ => false,
+    };
+    lexer.skip_group() && inside.list(is_known) && inside.eat(b')')
 }
 
 /// Reads up to the comma before the next name. Returns the number of outermost elements.
-fn read_initialiser<'a>(lexer: &mut Lexer<'a>, variable: &mut Variable<'a>) -> u64 {
+fn read_initialiser<'a>(
+    lexer: &mut Lexer<'a>,
+    variable: &mut Variable<'a>,
+    understood: &mut bool,
+) -> u64 {
     let (mut depth, mut rows, mut generic) = (0usize, 1, false);
     while depth > 0 || lexer.peek() != Some(Token::Punctuation(',')) {
         match lexer.next() {
@@ -256,8 +295,19 @@ fn read_initialiser<'a>(lexer: &mut Lexer<'a>, variable: &mut Variable<'a>) -> u
                     span: Span::new(lexer.position - name.len(), lexer.position),
                     generic: std::mem::take(&mut generic),
                 });
+                // An operator other than `generic`.
+                *understood &= lexer.peek() != Some(Token::Punctuation('('));
             }
-            Some(_) => {}
+            Some(Token::Punctuation(mark)) => {
+                // An operator can make anything of zeros: `!0`, `-0.0`.
+                variable.all_zero = false;
+                *understood &= mark != '#';
+            }
+            Some(other) => {
+                variable.all_zero = false;
+                // A fraction such as `.5` looks like a directive.
+                *understood &= matches!(other, Token::Directive(it) if it[1..].starts_with(|c: char| c.is_ascii_digit()));
+            }
         }
     }
     rows

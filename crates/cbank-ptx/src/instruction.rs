@@ -1,63 +1,10 @@
-//! An instruction, and what can be told of it without knowing its opcode.
+//! An instruction, and which of its operands it reads and writes.
 
-use crate::declaration::{type_bytes, vector_length};
-use crate::{Operand, Register, Space, Span, Symbol, Term};
+use crate::forms::Roles;
+use crate::{Opcode, Operand, Register, Span, Symbol, Term};
 
 /// An instruction's index in its function.
 pub type InstructionId = usize;
-
-/// An opcode with its modifiers, such as `ld.const.v2.f32`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Opcode<'a> {
-    text: &'a str,
-    name_length: usize,
-}
-
-impl<'a> Opcode<'a> {
-    pub(crate) fn new(text: &'a str) -> Self {
-        let first_dot = text.bytes().position(|byte| byte == b'.');
-        let name_length = first_dot.unwrap_or(text.len());
-        Self { text, name_length }
-    }
-
-    /// All of it.
-    pub fn text(self) -> &'a str {
-        self.text
-    }
-
-    /// The part before the first dot: `ld`.
-    pub fn name(self) -> &'a str {
-        &self.text[..self.name_length]
-    }
-
-    /// The other parts, without their dots.
-    pub fn modifiers(self) -> impl DoubleEndedIterator<Item = &'a str> {
-        let rest = self.text.get(self.name_length + 1..).unwrap_or_default();
-        rest.split_terminator(['.'])
-    }
-
-    /// Whether it has this modifier, given without its dot.
-    pub fn has(self, modifier: &str) -> bool {
-        self.modifiers().any(|own| own == modifier)
-    }
-
-    /// The state space that it names. A memory access with none is generic.
-    pub fn space(self) -> Option<Space> {
-        self.modifiers().find_map(Space::named)
-    }
-
-    /// Its types in order, each with its size in bytes.
-    pub fn types(self) -> impl DoubleEndedIterator<Item = (&'a str, u32)> {
-        self.modifiers()
-            .filter_map(|name| Some((name, type_bytes(name)?)))
-    }
-
-    /// The bytes that one thread's load or store moves.
-    pub fn access_bytes(self) -> Option<u32> {
-        let length = self.modifiers().find_map(vector_length).unwrap_or(1);
-        Some(self.types().next()?.1 * length)
-    }
-}
 
 /// The predicate that an instruction runs under.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -96,6 +43,8 @@ pub struct Instruction<'a> {
     pub opcode_span: Span,
     /// Its operands.
     pub operands: Box<[Operand<'a>]>,
+    /// `None` if the instruction is not known.
+    pub(crate) roles: Option<Roles>,
 }
 
 /// The parts of a `call`.
@@ -110,28 +59,28 @@ pub struct Call<'i, 'a> {
 }
 
 impl<'a> Instruction<'a> {
-    /// The operand that is written: the first, unless the opcode is known to only read it.
+    /// Whether cbank knows this opcode, with these modifiers and operands.
     ///
-    /// An unknown opcode is thus taken to write its first operand, which is the cautious reading.
-    pub fn destination(&self) -> Option<&Operand<'a>> {
-        let first = self.operands.first()?;
-        let only_read = match self.opcode.name() {
-            "bar" | "barrier" => !self.opcode.has("red"),
-            "bra" | "brx" | "nanosleep" | "stackrestore" => true,
-            "call" => !matches!(first, Operand::List(_)),
-            _ => matches!(first, Operand::Address(..) | Operand::OtherAddress(_)),
-        };
-        (!only_read).then_some(first)
+    /// An unknown instruction may read any register that it names, and may write it or leave it as
+    /// it was. Its opcode's name says nothing: `add.new.u32` need not add.
+    pub fn is_known(&self) -> bool {
+        self.roles.is_some()
     }
 
-    /// The operands that are read.
+    /// The operands that may be written. They are all of them, if the instruction is not known.
+    pub fn destinations(&self) -> &[Operand<'a>] {
+        (self.roles).map_or(&self.operands, |it| &self.operands[..it.outputs.into()])
+    }
+
+    /// The operands that may be read. They are all of them, if the instruction is not known or
+    /// accumulates into its destination.
     pub fn sources(&self) -> &[Operand<'a>] {
-        &self.operands[usize::from(self.destination().is_some())..]
+        &self.operands[self.roles.map_or(0, |it| it.first_source.into())..]
     }
 
-    /// The registers that are written.
+    /// The registers that may be written.
     pub fn written(&self) -> impl Iterator<Item = Register> {
-        self.destination().into_iter().flat_map(Operand::registers)
+        self.destinations().iter().flat_map(Operand::registers)
     }
 
     /// The parts of the instruction, if it is a call.
@@ -142,15 +91,20 @@ impl<'a> Instruction<'a> {
                 _ => &[],
             }
         }
-        (self.opcode.name() == "call").then(|| Call {
-            callee: match self.sources().first() {
+        if self.opcode.name() != "call" {
+            return None;
+        }
+        let has_results = matches!(self.operands.first(), Some(Operand::List(_)));
+        let (results, rest) = self.operands.split_at(usize::from(has_results));
+        Some(Call {
+            callee: match rest.first() {
                 Some(Operand::Plain(Term::Symbol(Symbol::Function(index)))) => {
                     Some(*index as usize)
                 }
                 _ => None,
             },
-            results: list(self.destination()),
-            arguments: list(self.sources().get(1)),
+            results: list(results.first()),
+            arguments: list(rest.get(1)),
         })
     }
 }

@@ -44,7 +44,10 @@ impl<'a> Lexer<'a> {
     /// Moves to the next token. An unclosed comment runs to the end.
     #[inline]
     pub fn skip_trivia(&mut self) {
-        if let [..=b' ' | b'/', ..] = self.rest() {
+        while let [b' ' | b'\t'..=b'\r', ..] = self.rest() {
+            self.position += 1;
+        }
+        if let [b'/', ..] = self.rest() {
             self.skip_spaces_and_comments();
         }
     }
@@ -67,22 +70,33 @@ impl<'a> Lexer<'a> {
         self.position += memchr::memchr(b'\n', self.rest()).unwrap_or(self.rest().len());
     }
 
-    /// Skips the rest of a `.loc`, `.file` or `.target`. They have no semicolon, and a statement may
-    /// follow on the same line.
-    pub fn skip_unterminated(&mut self, directive: &str) {
-        let mut starts_item = directive == ".target";
-        loop {
-            let mut ahead = self.clone();
-            starts_item = match ahead.next() {
-                Some(Token::Punctuation(',' | '+')) => true,
-                // A label follows.
-                Some(Token::Word("function_name")) => true,
-                Some(Token::Word(word)) if starts_item || parse_integer(word).is_some() => false,
-                Some(Token::Text(_) | Token::Directive(".debug_str")) => false,
-                _ => return,
-            };
-            *self = ahead;
+    /// Moves to the next token, and says whether it is on the same line.
+    pub fn continues_line(&mut self) -> bool {
+        let before = self.position;
+        self.skip_trivia();
+        !self.rest().is_empty() && !self.source.as_bytes()[before..self.position].contains(&b'\n')
+    }
+
+    /// Skips to the bracket that closes one that was just consumed. Returns false if there is none.
+    pub fn skip_group(&mut self) -> bool {
+        let mut depth = 1usize;
+        while depth > 0 {
+            match self.next() {
+                Some(Token::Punctuation('{' | '(')) => depth += 1,
+                Some(Token::Punctuation('}' | ')')) => depth -= 1,
+                // Another language's text follows, up to a line that holds only the end mark.
+                Some(Token::Directive(".source_begin")) => {
+                    let mut lines = self.source[self.position..].split_inclusive('\n');
+                    lines.find(|line| {
+                        self.position += line.len();
+                        line.trim() == ".source_end"
+                    });
+                }
+                Some(_) => {}
+                None => return false,
+            }
         }
+        true
     }
 
     pub fn peek(&self) -> Option<Token<'a>> {
@@ -106,6 +120,38 @@ impl<'a> Lexer<'a> {
         starts_word.then(|| self.take_name(true))
     }
 
+    /// Consumes this token if it comes next.
+    pub fn eat_token(&mut self, token: Token) -> bool {
+        let found = self.peek() == Some(token);
+        if found {
+            self.next();
+        }
+        found
+    }
+
+    /// Consumes a directive if one comes next.
+    #[inline]
+    pub fn directive(&mut self) -> Option<&'a str> {
+        self.skip_trivia();
+        self.rest().starts_with(b".").then(|| self.take_name(false))
+    }
+
+    /// Consumes a string if one comes next.
+    pub fn text(&mut self) -> Option<&'a str> {
+        self.skip_trivia();
+        self.rest().starts_with(b"\"").then(|| self.take_text())
+    }
+
+    /// Consumes items with commas between them. Returns false if `item` fails on one.
+    pub fn list(&mut self, item: impl Fn(&mut Self) -> bool) -> bool {
+        while item(self) {
+            if !self.eat(b',') {
+                return true;
+            }
+        }
+        false
+    }
+
     /// Consumes an integer if one comes next.
     pub fn integer(&mut self) -> Option<u64> {
         let mut ahead = self.clone();
@@ -122,7 +168,7 @@ impl<'a> Lexer<'a> {
         while let Some(&byte) = bytes.get(end) {
             if NAME_BYTES[usize::from(byte)] || (with_dots && byte == b'.') {
                 end += 1;
-            } else if bytes[end..].starts_with(b"::") {
+            } else if byte == b':' && bytes.get(end + 1) == Some(&b':') {
                 end += 2;
             } else {
                 break;
@@ -153,7 +199,7 @@ impl<'a> Lexer<'a> {
 impl<'a> Iterator for Lexer<'a> {
     type Item = Token<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Token<'a>> {
         if let Some(word) = self.word() {
             return Some(Token::Word(word));

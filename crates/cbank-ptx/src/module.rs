@@ -2,10 +2,11 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::declaration::{read_declaration, skip_parentheses};
+use crate::declaration::{read_declaration, starts_declaration};
+use crate::function::read_function;
 use crate::lexer::{Lexer, Token};
-use crate::statement::{Kind, Scanner, Statement, unexpected};
-use crate::{Error, Linkage, MAX_INPUT_BYTES, Opcode, Space, Span, Symbol, Variable};
+use crate::scanner::{Scanner, unexpected};
+use crate::{Error, Function, Linkage, MAX_INPUT_BYTES, Space, Span, Symbol, Variable};
 
 /// One PTX file.
 #[derive(Debug, Default)]
@@ -32,37 +33,10 @@ pub struct Module<'a> {
     pub functions: Vec<Function<'a>>,
     /// The paths that `.file` gives, by number, with their escapes as written.
     pub files: Vec<(u32, &'a str)>,
+    /// The first line at module scope whose syntax is not understood, or the first line anywhere
+    /// that needs a preprocessor. It could affect everything in the module.
+    pub not_understood: Option<u32>,
     names: FxHashMap<&'a str, Symbol>,
-}
-
-/// A kernel or a device function.
-#[derive(Debug, Default)]
-pub struct Function<'a> {
-    /// The name as PTX spells it.
-    pub name: &'a str,
-    /// Whether it is an `.entry`.
-    pub is_kernel: bool,
-    /// Its linkage.
-    pub linkage: Linkage,
-    /// The line of its header.
-    pub line: u32,
-    /// Its parameters.
-    pub params: Vec<Variable<'a>>,
-    /// Its return values.
-    pub returns: Vec<Variable<'a>>,
-    /// The `.const` variables that its body declares. They take room in the bank too.
-    pub constants: Vec<Variable<'a>>,
-    /// The block shape that `.reqntid` demands.
-    pub required_block: Option<[u32; 3]>,
-    /// The extents that `.maxntid` gives. Only their product is a limit.
-    pub largest_block: Option<[u32; 3]>,
-    /// The limit that `.maxnreg` gives, and where that directive stands.
-    pub register_limit: Option<(u32, Span)>,
-    /// From `{` to `}`, if the function is defined here.
-    pub body: Option<Span>,
-    /// The function that `.alias` makes it another name for.
-    pub alias_of: Option<&'a str>,
-    pub(crate) statements: Vec<Statement>,
 }
 
 impl<'a> Module<'a> {
@@ -84,6 +58,9 @@ impl<'a> Module<'a> {
         module.read_header(&mut scanner)?;
         while module.read_item(&mut scanner)? {}
         module.has_line_markers = scanner.saw_line_marker;
+        module.not_understood = (scanner.not_understood.into_iter())
+            .chain(scanner.preprocessor_line)
+            .min();
         Ok(module)
     }
 
@@ -125,17 +102,19 @@ impl<'a> Module<'a> {
             .ok_or_else(|| unexpected(line, number, "a version such as 8.0"))?;
 
         let (_, line) = scanner.start_statement();
-        let lexer = &mut scanner.lexer;
-        if lexer.next() == Some(Token::Directive(".target")) {
-            while let Some(word) = lexer.word() {
-                self.header_end = lexer.position as u32;
+        if scanner.lexer.next() == Some(Token::Directive(".target")) {
+            while let Some(word) = scanner.lexer.word() {
+                self.header_end = scanner.lexer.position as u32;
                 self.debug |= word == "debug";
                 if let Some(("sm" | "compute", number)) = word.split_once('_') {
                     self.target = word;
                     let number = number.trim_end_matches(char::is_alphabetic);
                     self.arch = number.parse().unwrap_or(0);
+                } else {
+                    let known = ["debug", "texmode_unified", "texmode_independent"];
+                    scanner.require(known.contains(&word), line);
                 }
-                if !lexer.eat(b',') {
+                if !scanner.lexer.eat(b',') {
                     break;
                 }
             }
@@ -168,60 +147,94 @@ impl<'a> Module<'a> {
                     Some(named) => linkage = named,
                     None => break directive,
                 },
+                // Debug information in its older form, which ends with the line.
+                Some(Token::Punctuation('@')) if scanner.lexer.rest().starts_with(b"@DWARF") => {
+                    scanner.lexer.skip_line();
+                    return Ok(true);
+                }
+                // The rest of an unknown directive.
+                Some(_) if scanner.not_understood.is_some() => {
+                    scanner.skip_unknown(before, line);
+                    return Ok(true);
+                }
                 _ => {
                     let found = self.source[before..scanner.lexer.position].trim();
                     return Err(unexpected(line, found, "a directive"));
                 }
             }
         };
-        match directive {
+        let after_directive = scanner.lexer.position;
+        let lexer = &mut scanner.lexer;
+        let understood = match directive {
             ".entry" | ".func" => {
                 let mut function = read_function(scanner, line)?;
                 function.is_kernel = directive == ".entry";
                 function.linkage = linkage;
                 self.add_function(function)?;
+                true
             }
             ".version" => {
                 let message = "a second `.version` starts here, but a file holds one module";
                 return Err(Error::new(line, message));
             }
-            ".file" | ".loc" | ".target" => {
-                let mut ahead = scanner.lexer.clone();
-                if let (Some(number), Some(Token::Text(path))) = (ahead.integer(), ahead.next()) {
-                    self.files.push((number as u32, path));
+            ".file" => {
+                let file = lexer.integer().zip(lexer.text());
+                self.files
+                    .extend(file.map(|(number, path)| (number as u32, path)));
+                // A time stamp and a size may follow.
+                file.is_some()
+                    && (!lexer.eat(b',') || lexer.list(|it| it.integer().is_some()))
+                    && scanner.ends_line(line)
+            }
+            ".pragma" => lexer.list(|it| it.text().is_some()) && lexer.eat(b';'),
+            ".alias" => match (lexer.word().and_then(|it| self.lookup(it)), lexer.eat(b',')) {
+                (Some(Symbol::Function(index)), true) => {
+                    self.functions[index as usize].alias_of = lexer.word();
+                    lexer.eat(b';')
                 }
-                scanner.lexer.skip_unterminated(directive);
-            }
-            ".alias" => {
-                let mut ahead = scanner.lexer.clone();
-                let alias = ahead.word().and_then(|name| self.lookup(name));
-                if let (Some(Symbol::Function(index)), true) = (alias, ahead.eat(b',')) {
-                    self.functions[index as usize].alias_of = ahead.word();
+                _ => false,
+            },
+            ".section" | ".metadata_section" | ".nv_intermediate_source_section" => {
+                if directive == ".section" {
+                    // Its name, which may have several dots.
+                    lexer.next();
+                    while lexer.rest().starts_with(b".") {
+                        lexer.next();
+                    }
                 }
+                let opens = lexer.eat(b'{');
+                if opens && !lexer.skip_group() {
+                    return Err(Error::new(line, "this section has no closing `}`"));
+                }
+                opens
+            }
+            _ if starts_declaration(directive) => {
                 scanner.finish_statement(line)?;
+                let declaration = Span::new(start, scanner.lexer.position - 1);
+                let understood = self.add_variables(declaration, line);
+                scanner.require(understood, line);
+                true
             }
-            ".section" => {
-                let close = scanner.lexer.find(|&t| t == Token::Punctuation('}'));
-                close.ok_or_else(|| Error::new(line, "this section has no closing `}`"))?;
-            }
-            _ => {
-                scanner.finish_statement(line)?;
-                self.add_variables(Span::new(start, scanner.lexer.position - 1), line);
-            }
+            _ => false,
+        };
+        if !understood {
+            scanner.skip_unknown(after_directive - directive.len(), line);
         }
         Ok(true)
     }
 
-    fn add_variables(&mut self, declaration: Span, line: u32) {
+    /// Returns whether the declaration was understood.
+    fn add_variables(&mut self, declaration: Span, line: u32) -> bool {
         let first = self.variables.len();
         let mut lexer = Lexer::new(self.source, declaration);
-        read_declaration(&mut lexer, line, false, &mut self.variables);
+        let understood = read_declaration(&mut lexer, line, false, |it| self.variables.push(it));
         for (index, variable) in self.variables.iter().enumerate().skip(first) {
             if variable.linkage != Linkage::Extern || !self.names.contains_key(variable.name) {
                 let symbol = Symbol::Variable(index as u32);
                 self.names.insert(variable.name, symbol);
             }
         }
+        understood
     }
 
     fn add_function(&mut self, function: Function<'a>) -> Result<(), Error> {
@@ -232,6 +245,7 @@ impl<'a> Module<'a> {
             return Ok(());
         };
         let known = &mut self.functions[index as usize];
+        let not_understood = known.not_understood.or(function.not_understood);
         if function.body.is_some() {
             if known.body.is_some() {
                 let message = format!("`{}` is already defined on line {}", known.name, known.line);
@@ -239,95 +253,7 @@ impl<'a> Module<'a> {
             }
             *known = function;
         }
+        known.not_understood = not_understood;
         Ok(())
     }
-}
-
-impl<'a> Function<'a> {
-    /// Each instruction's opcode and the text of its operands: a quick look, with no names resolved.
-    pub fn skim(&self, source: &'a str) -> impl Iterator<Item = (Opcode<'a>, &'a str)> {
-        let is_instruction = |statement: &&Statement| statement.kind == Kind::Instruction;
-        self.statements
-            .iter()
-            .filter(is_instruction)
-            .map(move |it| {
-                let (start, end) = (it.head.end, it.span.end);
-                (it.opcode(source), Span { start, end }.of(source))
-            })
-    }
-}
-
-/// Reads what follows `.entry` or `.func`.
-fn read_function<'a>(scanner: &mut Scanner<'a>, line: u32) -> Result<Function<'a>, Error> {
-    let lexer = &mut scanner.lexer;
-    if lexer.peek() == Some(Token::Directive(".attribute")) {
-        lexer.next();
-        skip_parentheses(lexer);
-    }
-    let returns = read_parameters(lexer, line)?;
-    let name = lexer.word();
-    let mut function = Function {
-        name: name.ok_or_else(|| Error::new(line, "expected the function's name"))?,
-        line,
-        returns,
-        params: read_parameters(lexer, line)?,
-        ..Function::default()
-    };
-    loop {
-        lexer.skip_trivia();
-        let start = lexer.position;
-        match lexer.next() {
-            Some(Token::Punctuation(';')) => return Ok(function),
-            Some(Token::Punctuation('{')) => {
-                function.statements = scanner.body(line)?;
-                for statement in &function.statements {
-                    if statement.kind == Kind::Directive
-                        && statement.head.of(scanner.source) == ".const"
-                    {
-                        statement.declare(scanner.source, &mut function.constants);
-                    }
-                }
-                function.body = Some(Span::new(start, scanner.lexer.position));
-                return Ok(function);
-            }
-            Some(Token::Directive(".pragma")) => _ = lexer.find(|&t| t == Token::Punctuation(';')),
-            Some(Token::Directive(".reqntid")) => function.required_block = read_extents(lexer),
-            Some(Token::Directive(".maxntid")) => function.largest_block = read_extents(lexer),
-            Some(Token::Directive(".maxnreg")) => {
-                let limit = lexer.integer().and_then(|limit| limit.try_into().ok());
-                function.register_limit = limit.zip(Some(Span::new(start, lexer.position)));
-            }
-            Some(Token::Directive(".entry" | ".func")) | None => {
-                return Err(Error::new(line, "this function has no body and no `;`"));
-            }
-            Some(_) => {}
-        }
-    }
-}
-
-fn read_parameters<'a>(lexer: &mut Lexer<'a>, line: u32) -> Result<Vec<Variable<'a>>, Error> {
-    let mut parameters = Vec::new();
-    if !lexer.eat(b'(') || lexer.eat(b')') {
-        return Ok(parameters);
-    }
-    loop {
-        read_declaration(lexer, line, true, &mut parameters);
-        if lexer.eat(b')') {
-            return Ok(parameters);
-        }
-        if !lexer.eat(b',') {
-            return Err(Error::new(line, "this function's parameter list is broken"));
-        }
-    }
-}
-
-fn read_extents(lexer: &mut Lexer) -> Option<[u32; 3]> {
-    let mut extents = [1; 3];
-    for extent in &mut extents {
-        *extent = lexer.integer()?.try_into().ok()?;
-        if !lexer.eat(b',') {
-            break;
-        }
-    }
-    Some(extents)
 }

@@ -56,7 +56,7 @@ pub enum Operand<'a> {
     Displaced(Symbol, i64),
     /// `[term+offset]`
     Address(Term<'a>, i64),
-    /// `{a, b}`, `(a, b)` or `a|b`
+    /// `{a, b}`, `(a, b)`, `a|p` or `{a, b}|p`
     List(Box<[Term<'a>]>),
     /// Any other form, as the terms that it mentions.
     Other(Box<[Term<'a>]>),
@@ -115,6 +115,10 @@ pub(crate) fn read_operand<'a>(
     let mut pieces = SmallVec::<[Piece; 8]>::new();
     let mut depth = 0usize;
     loop {
+        // Most operands are one word, followed directly by the comma.
+        if depth == 0 && matches!(lexer.rest(), [] | [b',', ..]) {
+            break;
+        }
         let mut ahead = lexer.clone();
         let piece = match ahead.next() {
             None => break,
@@ -164,7 +168,11 @@ fn classify<'a>(pieces: &[Piece<'a>]) -> Operand<'a> {
             Operand::Plain(Term::Integer(value.wrapping_neg()))
         }
         [Mark('!'), Piece::Term(Term::Register(register))] => Operand::Not(register),
-        [Piece::Term(_), Mark('|'), Piece::Term(_)] => Operand::List(terms()),
+        [
+            Piece::Term(_),
+            Mark('|'),
+            Piece::Term(Term::Register(_) | Term::Name("_")),
+        ] => Operand::List(terms()),
         [Piece::Term(Term::Symbol(symbol)), ref rest @ ..] => match offset(rest) {
             Some(offset) => Operand::Displaced(symbol, offset),
             None => Operand::Other(terms()),
@@ -174,9 +182,14 @@ fn classify<'a>(pieces: &[Piece<'a>]) -> Operand<'a> {
             None => Operand::OtherAddress(terms()),
         },
         [Mark('['), ..] => Operand::OtherAddress(terms()),
-        [Mark('{' | '('), ref inner @ .., Mark('}' | ')')] if is_list(inner) => {
-            Operand::List(terms())
-        }
+        [Mark('{' | '('), ref inner @ .., Mark('}' | ')')]
+        | [
+            Mark('{'),
+            ref inner @ ..,
+            Mark('}'),
+            Mark('|'),
+            Piece::Term(_),
+        ] if is_list(inner) => Operand::List(terms()),
         _ => Operand::Other(terms()),
     }
 }

@@ -23,6 +23,8 @@ pub(crate) struct Scopes<'a> {
     /// For each open scope, how many names were declared before it.
     marks: Vec<usize>,
     serial: u32,
+    /// Whether a name such as `%r1` is declared outside a family. Looking for one is costly.
+    has_numbered_names: bool,
     /// Registers get their numbers on first use, since `%r<N>` can declare billions.
     registers: FxHashMap<(u32, u64), Register>,
     /// Each register's name and size in bytes.
@@ -43,6 +45,7 @@ impl<'a> Scopes<'a> {
     /// Declares a register, or a variable that `symbol` stands for.
     pub fn declare(&mut self, variable: &Variable<'a>, symbol: Symbol) {
         self.serial += 1;
+        self.has_numbered_names |= matches!(variable.name.as_bytes(), [b'%', .., b'0'..=b'9']);
         self.declared.push(variable.name);
         let stack = self.bindings.entry(variable.name).or_default();
         stack.push(Binding {
@@ -54,12 +57,15 @@ impl<'a> Scopes<'a> {
     }
 
     pub fn resolve(&mut self, name: &'a str) -> Option<Term<'a>> {
-        let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
+        let digits = name.bytes().rev().take_while(u8::is_ascii_digit).count();
+        let stem = &name[..name.len() - digits];
         let member = name[stem.len()..].parse::<u64>().ok().and_then(|number| {
             let covers = |binding: &Binding| binding.family_size.is_some_and(|size| number < size);
             Some((self.innermost(stem, covers)?, number))
         });
-        let single = self.innermost(name, |binding| binding.family_size.is_none());
+        let single = (digits == 0 || !name.starts_with('%') || self.has_numbered_names)
+            .then(|| self.innermost(name, |binding| binding.family_size.is_none()))
+            .flatten();
         let candidates = member.into_iter().chain(single.zip(Some(0)));
         let (binding, number) = candidates.max_by_key(|(binding, _)| binding.serial)?;
         if let Some(symbol) = binding.symbol {

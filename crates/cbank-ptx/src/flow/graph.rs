@@ -14,9 +14,10 @@ pub(super) struct Block {
     pub predecessors: SmallVec<[BlockId; 2]>,
 }
 
-fn ends_block(instruction: &Instruction) -> bool {
+/// Whether control cannot go on to the next instruction, if this one runs.
+fn always_leaves(instruction: &Instruction) -> bool {
     let name = instruction.opcode.name();
-    matches!(name, "bra" | "brx" | "ret" | "exit" | "trap")
+    matches!(name, "bra" | "brx" | "ret" | "exit" | "trap") && instruction.is_known()
 }
 
 /// The reachable blocks, in reverse post-order.
@@ -44,7 +45,7 @@ fn blocks_in_text_order(code: &Code) -> Vec<Block> {
     let count = code.instructions.len();
     let mut starts = vec![0, count];
     for (id, instruction) in code.instructions.iter().enumerate() {
-        if ends_block(instruction) {
+        if always_leaves(instruction) || (!instruction.is_known() && !code.targets(id).is_empty()) {
             starts.push(id + 1);
             starts.extend(code.targets(id));
         }
@@ -60,7 +61,7 @@ fn blocks_in_text_order(code: &Code) -> Vec<Block> {
     for range in starts.windows(2) {
         let (last, from) = (range[1] - 1, blocks.len());
         let instruction = &code.instructions[last];
-        let falls_through = !ends_block(instruction) || instruction.guard.is_some();
+        let falls_through = !always_leaves(instruction) || instruction.guard.is_some();
         let successors = code.targets(last).iter().map(block_at);
         let successors = successors
             .chain(falls_through.then_some(from + 1))

@@ -16,7 +16,8 @@ use crate::{Code, InstructionId, Register};
 pub enum Value {
     /// What it held on entry: nothing, unless it is a parameter in a register.
     Initial(Register),
-    /// What it holds after this instruction. Under a guard, that may be what it held before.
+    /// What it holds after this instruction. Under a guard, or if the instruction is not
+    /// [known](crate::Instruction::is_known), that may be what it held before.
     Assigned(InstructionId, Register),
     /// What it held in whichever predecessor of this block ran: a phi.
     Merged(BlockId, Register),
