@@ -43,7 +43,7 @@ impl Load {
             instruction: id,
             space,
             width: width.unwrap_or(1),
-            base: width.map_or(Base::Unusual, |_| base),
+            base: (width.filter(|_| instruction.is_known())).map_or(Base::Unusual, |_| base),
             offset,
         })
     }

@@ -293,7 +293,7 @@ impl<'p, 'a> Ranges<'p, 'a> {
         let (opcode, sources) = (instruction.opcode, instruction.sources());
         let source_type = IntegerType::of(opcode.types().next_back()?)?;
         let result_type = IntegerType::of(opcode.types().next()?)?;
-        if instruction.guard.is_some() {
+        if instruction.guard.is_some() || !instruction.is_known() {
             return None;
         }
         // A load widens by its type.

@@ -51,7 +51,7 @@ pub(super) fn starting_at(
             (None, "ld") => {
                 can_diverge(instruction) && (!is_speculative || moves.contains_key(&at))
             }
-            _ => instruction.opcode.is_pure() && !instruction.opcode.has("cc"),
+            _ => instruction.is_pure() && !instruction.opcode.has("cc"),
         };
         if !can_repeat || instruction.written().any(|it| inputs.contains(&it)) {
             break;

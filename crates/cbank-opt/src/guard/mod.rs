@@ -331,6 +331,7 @@ fn can_diverge(instruction: &Instruction) -> bool {
         )
     };
     match opcode.name() {
+        _ if !instruction.is_known() => false,
         "ld" | "st" | "red" => !opcode.modifiers().any(is_ordered),
         "bra" | "ret" | "exit" | "tex" | "tld4" | "addc" | "subc" | "madc" => true,
         _ => opcode.is_pure(),

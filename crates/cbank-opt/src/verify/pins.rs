@@ -89,7 +89,10 @@ impl Product {
                 return None;
             };
             let instruction = &body.code.instructions[id];
-            if instruction.guard.is_some() || modifiers(instruction) != expected {
+            if instruction.guard.is_some()
+                || !instruction.is_known()
+                || modifiers(instruction) != expected
+            {
                 return None;
             }
             match (instruction.opcode.name(), instruction.sources()) {

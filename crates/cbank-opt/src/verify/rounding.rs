@@ -140,9 +140,7 @@ impl Sums {
     pub fn pin(&mut self, body: &Body, before: &[Machine]) -> Vec<Pin> {
         let lines = |web: Option<usize>| web.map_or(&[][..], |it| &self.webs[it].product_lines);
         let is_open = |sum: &&Sum| {
-            sum.is_decodable
-                && self.is_loose(sum)
-                && body.code.instructions[sum.at].sources().len() == 2
+            sum.is_decodable && self.is_loose(sum) && body.code.instructions[sum.at].is_known()
         };
         let open = self.sums.iter().filter(is_open);
         let pins: Vec<Pin> = open
