@@ -3,7 +3,8 @@
 mod common;
 
 use cbank_opt::Placement::{Banked, Constant, Global, Shared};
-use cbank_opt::optimize;
+use cbank_opt::optimize_unvalidated;
+use cbank_opt::tuning::preview;
 use common::{HEADER, READ, REGISTERS, checked, module, options, outcome, program};
 
 #[test]
@@ -81,9 +82,9 @@ fn staging_is_refused_where_it_could_be_wrong() {
         ),
     ] {
         for place in ["shared", "banked"] {
-            let optimized =
-                optimize_unvalidated(&module(declarations, &body), &options(place)).unwrap();
-            let (placement, reason) = outcome(&optimized);
+            let plan = preview(&module(declarations, &body), &options(place)).unwrap();
+            let read = plan.reads.last().unwrap();
+            let (placement, reason) = (read.placement, read.reason.to_string());
             assert!(
                 placement == Global && reason.contains(cause),
                 "{body}: {placement}, {reason}"
@@ -189,7 +190,13 @@ fn every_way_to_form_an_address_assembles_in_every_placement() {
         for placement in [Global, Shared, Banked] {
             let optimized = checked(&module("", body), &options(placement.name()));
             assert_eq!(outcome(&optimized).0, placement, "{body}");
-            assert!(!optimized.ptx.contains("ld.const"), "{body}");
+            // Only a guard's fallback may still read the bank.
+            let originals = optimized.ptx.matches("ld.const").count();
+            assert_eq!(
+                originals,
+                usize::from(optimized.ptx.contains("%cbank_in0")),
+                "{body}"
+            );
         }
     }
 }

@@ -6,7 +6,7 @@ use cbank_binary::Cubin;
 use cbank_opt::Placement::{Banked, Constant, Global, Shared};
 use cbank_opt::{Assembler, Assembly, ErrorKind, Placement, optimize_unvalidated, optimize_with};
 use cbank_testkit::{compile_to_ptx, repository_path, run, tool};
-use common::{READ, checked, module, options, outcome, program, ptxas};
+use common::{READ, checked, module, options, outcome, program, ptxas, without_limit};
 
 fn registers(ptx: &str, flags: &[&str]) -> u32 {
     let folder = tempfile::tempdir().unwrap();
@@ -121,16 +121,11 @@ fn a_kernel_at_the_edge_of_a_register_step_is_capped() {
     ] {
         let ptx = program(&format!("tests/cases/{case}.cu"), &[]);
         let unchecked = optimize_unvalidated(&ptx, &options("safe")).unwrap();
+        assert!(registers(&unchecked.ptx, &["-arch=sm_90"]) <= limit);
+        let unlimited = without_limit(&checked(&ptx, &options("safe")).ptx);
         assert!(
-            registers(&unchecked.ptx, &["-arch=sm_90"]) > limit,
+            registers(&unlimited, &["-arch=sm_90"]) > limit,
             "{case} needs no cap"
-        );
-        assert!(
-            unchecked
-                .plan
-                .notes
-                .iter()
-                .any(|note| note.to_string().contains("not checked"))
         );
         for place in ["safe", "fast", "shared"] {
             let optimized = checked(&ptx, &options(place));
@@ -224,7 +219,7 @@ fn a_move_that_could_change_rounding_is_withdrawn() {
     let local = module(
         "",
         &format!(
-            "{READ} mov.b32 %f0, %v; mul.f32 %f1, %f0, %f0;\nadd.f32 %f1, %f1, %f0; mov.b32 %v, %f1;"
+            "and.b32 %i, %i, 255; {READ} mov.b32 %f0, %v; mul.f32 %f1, %f0, %f0;\nadd.f32 %f1, %f1, %f0; mov.b32 %v, %f1;"
         ),
     );
     assert_eq!(
@@ -264,13 +259,13 @@ fn a_kernel_that_calls_through_an_alias_is_checked() {
             .replace(".maxntid 1024, 1, 1", "")
     );
     let limit = cbank_model::register_ceiling(90, registers(&ptx, &["-arch=sm_90"]));
-    assert!(
-        registers(
-            &optimize_unvalidated(&ptx, &options("safe")).unwrap().ptx,
-            &["-arch=sm_90"]
-        ) > limit
+    assert_eq!(
+        optimize_unvalidated(&ptx, &options("safe")).unwrap().ptx,
+        ptx
     );
-    assert!(registers(&checked(&ptx, &options("safe")).ptx, &["-arch=sm_90"]) <= limit);
+    let optimized = checked(&ptx, &options("safe")).ptx;
+    assert!(registers(&optimized, &["-arch=sm_90"]) <= limit);
+    assert!(optimized == ptx || registers(&without_limit(&optimized), &["-arch=sm_90"]) > limit);
 }
 
 /// Passes everything to ptxas, after making one replacement in each rewrite.
@@ -286,7 +281,7 @@ impl Assembler for Tampering {
 #[test]
 fn a_rejection_names_the_line_of_the_input() {
     let ptx = module("", READ);
-    let breaking = Tampering("ld.u32 %v", "ld.u32 %missing");
+    let breaking = Tampering("normal.u32 %v", "normal.u32 %missing");
     let load_line = ptx
         .lines()
         .position(|line| line.contains("ld.const"))
@@ -314,4 +309,80 @@ fn ptxas_is_not_run_when_there_is_nothing_to_ask() {
         optimize_with(&ptx, &options("fast"), &missing).unwrap().ptx,
         ptx
     );
+}
+
+#[test]
+fn a_kernel_that_would_lose_registers_keeps_its_occupancy() {
+    let ptx = program("tests/cases/occupancy-sum.cu", &[]);
+    let step = |ptx: &str| cbank_model::register_ceiling(90, registers(ptx, &["-arch=sm_90"]));
+    assert_eq!(step(&ptx), 40);
+    let optimized = checked(&ptx, &options("safe"));
+    assert_eq!((outcome(&optimized).0, step(&optimized.ptx)), (Global, 40));
+
+    // Here the rewrite takes away the code that needed the registers.
+    let each = |line: &dyn Fn(usize) -> String| (0..44).map(line).collect::<String>();
+    let hungry = format!(
+        "/*<*/ .reg .b32 %w<44>; {} {} /*>*/",
+        each(&|at| format!("ld.volatile.global.u32 %w{at}, [%rd0];")),
+        each(&|at| format!("st.volatile.global.u32 [%rd0], %w{at};")),
+    );
+    let ptx = module("", &format!("{hungry}\n{READ}"));
+    let optimized = optimize_with(&ptx, &options("safe"), &Tampering("/*<*/", "exit;")).unwrap();
+    let slimmer = optimized.ptx.replace("/*<*/", "exit;");
+    assert_eq!(
+        (outcome(&optimized).0, step(&slimmer)),
+        (Global, step(&ptx))
+    );
+}
+
+#[test]
+fn with_no_assembler_a_kernel_is_limited_or_left_alone() {
+    let stir = program("tests/cases/no-ptxas.cu", &[]);
+    let summing = program("tests/cases/occupancy-sum.cu", &[]);
+    let syncing = module("", &format!("mov.u32 %r3, %envreg1; {READ}"));
+    let exported = format!(
+        "{}{}.visible .func f() {{ {} mov.u32 %i, %tid.x; {READ} ret; }}",
+        common::HEADER,
+        common::TABLE,
+        common::REGISTERS
+    );
+    for (ptx, cause) in [
+        (stir, "more than 64"),
+        (summing, "grid's size"),
+        (syncing, "resident"),
+        (exported, "other units"),
+    ] {
+        let optimized = optimize_unvalidated(&ptx, &options("safe")).unwrap();
+        assert!(
+            optimized.ptx == ptx && outcome(&optimized).1.contains(cause),
+            "{:?}",
+            outcome(&optimized)
+        );
+    }
+    let small = optimize_unvalidated(&module("", READ), &options("safe")).unwrap();
+    assert!(small.ptx.contains(".maxnreg 32"));
+    assert!(small.plan.notes[0].to_string().contains("not checked"));
+}
+
+#[test]
+fn a_sum_that_a_guard_separates_from_its_product_keeps_its_rounding() {
+    for (sum, uses, pinned) in [
+        ("add.f32 %f2, %f1, %f3;", "", "fma.rn.f32 %f2"),
+        ("sub.f32 %f2, %f3, %f1;", "", "fma.rn.f32 %f2"),
+        (
+            "add.f32 %f2, %f1, %f3;",
+            "bar.sync 0; setp.eq.u32 %p0, %r1, 0; st.global.f32 [%rd0], %f1; @%p0 bra end;",
+            "add.rn.f32 %f2",
+        ),
+    ] {
+        let body = format!(
+            "mov.b32 %f0, %r2;\nmul.f32 %f1, %f0, %f0;\n{uses} {READ} mov.b32 %f3, %v;\n{sum}\nmov.b32 %v, %f2;"
+        );
+        let optimized = checked(&module("", &body), &options("safe"));
+        assert!(
+            outcome(&optimized).0 == Global && optimized.ptx.contains(pinned),
+            "{}",
+            optimized.ptx
+        );
+    }
 }

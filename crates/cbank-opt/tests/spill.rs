@@ -83,7 +83,7 @@ fn a_table_that_meets_a_spilled_one_is_addressed_generically() {
     for expected in [
         "cvta.global.u64 %rd1, table",
         "cvta.const.u64 %rd2, other",
-        "ld.u32 %v, [%a]",
+        "ld.L1::evict_normal.u32 %v, [%cbank_from]",
         "ld.const.u32 %r3",
     ] {
         assert!(ptx.contains(expected), "{expected} is not in {ptx}");
@@ -118,7 +118,7 @@ fn a_pointer_from_another_unit_may_lead_to_a_spilled_table() {
 
 #[test]
 fn differences_of_addresses_do_not_pin_a_table() {
-    let body = "mov.u64 %rd1, table; mad.wide.u32 %a, %i, 4, %rd1; sub.s64 %rd2, 64, %a; add.s64 %rd2, %rd1, %rd2;
+    let body = "and.b32 %i, %i, 15; mov.u64 %rd1, table; mad.wide.u32 %a, %i, 4, %rd1; sub.s64 %rd2, 64, %a; add.s64 %rd2, %rd1, %rd2;
         st.global.u64 [%rd0], %rd2; setp.lt.u64 %p0, %rd1, %a; ld.const.u32 %v, [%a];";
     assert!(
         checked(&module("", body), &spilling("table"))
@@ -176,4 +176,43 @@ fn a_table_that_is_read_beside_recursion_stays() {
         let optimized = optimize_unvalidated(&crowded(body), &options("safe")).unwrap();
         assert_eq!(spilled(&optimized), [leaves]);
     }
+}
+
+#[test]
+fn a_read_that_may_stray_still_finds_the_neighbours_of_nvccs_bank() {
+    let tables = ".const .align 4 .b8 second[64]; .const .align 4 .b8 third[64];";
+    let gathers = |body: &str, options: &Options| {
+        let ptx = checked(&module(tables, body), options).ptx;
+        let gathering = ptx.split_once("$cbank_byte0:").map_or("", |it| it.1);
+        [
+            "const.u64 %cbank_start, table",
+            "global.u64 %cbank_start, second",
+            "%cbank_at, 1088",
+        ]
+        .map(|it| gathering.contains(it))
+    };
+    let mut options = spilling("second");
+    let from_spilled = READ.replace("table", "second");
+    assert_eq!(gathers(READ, &options), [true; 3]);
+    assert_eq!(gathers(&from_spilled, &options), [true; 3]);
+    assert_eq!(
+        gathers("ld.const.v2.s16 {%v, %r3}, [table+1024];", &options),
+        [true; 3]
+    );
+    assert_eq!(
+        gathers(&format!("and.b32 %i, %i, 15; {from_spilled}"), &options),
+        [false; 3]
+    );
+
+    // Only the linker knows the neighbours.
+    options.relocatable = true;
+    assert_eq!(gathers(READ, &options), [false; 3]);
+    assert_eq!(gathers(&from_spilled, &options), [false, true, false]);
+
+    let masked = module(
+        tables,
+        "mov.u64 %a, table; and.b64 %a, %a, -4; ld.const.u32 %v, [%a];",
+    );
+    let error = optimize_unvalidated(&masked, &spilling("second")).unwrap_err();
+    assert!(error.message().contains("may leave its table"), "{error}");
 }

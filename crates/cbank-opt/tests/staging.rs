@@ -176,7 +176,7 @@ fn neighbours_are_merged_only_where_they_fill_an_aligned_piece() {
     ] {
         let index = format!("mov.u32 %v, 0; mul.wide.u32 %rd1, %r2, {stride};");
         let ptx = read_at(&index, &body).replace("[60000]", "[4096]");
-        for (place, space) in [("global", "ld"), ("shared", "ld.shared")] {
+        for (place, space) in [("global", "ld.L1::evict_normal"), ("shared", "ld.shared")] {
             let optimized = checked(&ptx, &options(place));
             let found = [4, 2].map(|length| count(&optimized, &format!("{space}.v{length}.b32")));
             assert_eq!(found, vectors, "{place}: {stride} {body}");
@@ -185,13 +185,13 @@ fn neighbours_are_merged_only_where_they_fill_an_aligned_piece() {
 }
 
 #[test]
-fn a_table_is_realigned_only_where_ptxas_confirms_that_all_still_fits() {
+fn a_table_is_realigned_only_where_ptxas_confirms_that_no_table_moves() {
     let body = "ld.const.u32 %v, [%a]; ld.const.u32 %r4, [%a+4]; add.s32 %v, %v, %r4;";
     let with = |tables: &str| {
         let ptx = read_at("mul.wide.u32 %rd1, %r2, 8;", body);
         ptx.replace(".const .align 16 .b8 big[60000];", tables)
     };
-    let merges = |optimized: &Optimized| (outcome(optimized).0, count(optimized, "ld.v2"));
+    let merges = |optimized: &Optimized| (outcome(optimized).0, count(optimized, "normal.v2"));
     let (roomy, mut options) = (with(".const .align 4 .b8 big[4096];"), options("global"));
     let optimized = checked(&roomy, &options);
     assert_eq!(
@@ -202,7 +202,7 @@ fn a_table_is_realigned_only_where_ptxas_confirms_that_all_still_fits() {
         merges(&optimize_unvalidated(&roomy, &options).unwrap()),
         (Global, 0)
     );
-    let full = with(".const .align 4 .b8 first[4]; .const .align 4 .b8 big[64508];");
+    let full = with(".const .align 4 .b8 first[4]; .const .align 4 .b8 big[4096];");
     assert_eq!(merges(&checked(&full, &options)), (Global, 0));
     options.relocatable = true;
     assert_eq!(merges(&checked(&roomy, &options)), (Global, 0));
@@ -229,18 +229,21 @@ fn tuned(place: &str, launch: Option<(u64, bool)>) -> Options {
 }
 
 #[test]
-fn known_launches_allow_a_copy_beside_dynamic_shared_memory_and_forbid_one_that_breaks_them() {
+fn a_plan_never_stages_beside_dynamic_shared_memory_or_in_a_cooperative_grid() {
     let declared = module(
         ".extern .shared .b8 tile[];",
         &format!("st.shared.u8 [tile], 1; {READ}"),
     );
     let undeclared = module("", READ);
+    let syncs_grid = module("", &format!("mov.u32 %r3, %envreg2; {READ}"));
     for (ptx, launch, bytes) in [
         (&declared, None, 0),
         (&declared, Some((0, false)), 0),
-        (&declared, Some((4, false)), 32 << 10),
-        (&declared, Some((24 << 10, false)), 16 << 10),
-        (&undeclared, Some((40 << 10, false)), 8 << 10),
+        (&declared, Some((4, false)), 0),
+        (&declared, Some((24 << 10, false)), 0),
+        (&undeclared, Some((40 << 10, false)), 0),
+        (&undeclared, Some((0, false)), 32 << 10),
+        (&syncs_grid, Some((0, false)), 0),
         (&undeclared, Some(((40 << 10) + 1, false)), 0),
         (&undeclared, Some((200 << 10, false)), 0),
         (&undeclared, Some((0, true)), 0),

@@ -36,6 +36,17 @@ pub fn options(place: &str) -> Options {
     options
 }
 
+/// Takes the first `.maxnreg` out.
+pub fn without_limit(ptx: &str) -> String {
+    let Some((before, after)) = ptx.split_once(" .maxnreg ") else {
+        return ptx.to_owned();
+    };
+    format!(
+        "{before}{}",
+        after.trim_start_matches(|c: char| c.is_ascii_digit())
+    )
+}
+
 pub fn ptxas(flags: &[&str]) -> Ptxas {
     Ptxas::new(tool("ptxas")).target(flags)
 }
