@@ -31,7 +31,7 @@ mod scopes;
 mod span;
 mod statement;
 
-pub use code::Code;
+pub use code::{Code, Environment};
 pub use declaration::{Linkage, Mention, Space, Variable};
 pub use edits::{Edits, Spliced};
 pub use error::{Error, MAX_INPUT_BYTES, MAX_NESTING};
