@@ -1,24 +1,46 @@
-//! Compiles the recorder into a shared library for this crate to embed, since `cargo install`
-//! installs only executables and the driver can inject only a library.
+//! Builds `cbank-inject` as a shared library for this crate to embed, since `cargo install` installs
+//! only executables and the driver can inject only a library.
+//!
+//! Stable cargo cannot depend on another crate's shared library, so this runs cargo itself.
 
-use std::env;
 use std::path::Path;
 use std::process::Command;
+use std::{env, fs};
 
 fn main() {
-    for source in ["recorder", "src/event.rs", "src/wire.rs", "src/handover.rs"] {
-        println!("cargo::rerun-if-changed={source}");
-    }
+    println!("cargo::rerun-if-changed=build.rs");
     let variable = |name| env::var(name).expect("cargo sets it for build scripts");
-    let status = Command::new(variable("RUSTC"))
-        .args(["recorder/lib.rs", "--crate-name=cbank_recorder"])
-        .args(["--crate-type=cdylib", "--edition=2024"])
-        .args(["-Copt-level=3", "-Cpanic=abort", "-Clto", "-Cstrip=symbols"])
-        .args(["--target", &variable("TARGET")])
+    let (output, target) = (variable("OUT_DIR"), variable("TARGET"));
+    let status = Command::new(variable("CARGO"))
+        .args([
+            "rustc",
+            "--locked",
+            "--release",
+            "--lib",
+            "--crate-type=cdylib",
+        ])
+        .args([
+            "--manifest-path",
+            cbank_inject::MANIFEST_PATH,
+            "--target",
+            &target,
+        ])
+        .args([
+            "--config=profile.release.panic='abort'",
+            "--config=profile.release.lto=true",
+        ])
+        .args(["--", "-Cstrip=symbols"])
         .args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")))
-        .arg("-o")
-        .arg(Path::new(&variable("OUT_DIR")).join("recorder.so"))
+        // The outer cargo holds the locks on its own folders.
+        .env("CARGO_TARGET_DIR", &output)
+        .env("CARGO_BUILD_BUILD_DIR", &output)
+        // Flags for cbank itself, such as a sanitizer, do not suit another program's process.
+        .env("CARGO_ENCODED_RUSTFLAGS", "")
+        .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .status()
-        .expect("rustc runs");
-    assert!(status.success(), "the recorder did not compile");
+        .expect("cargo runs");
+    assert!(status.success(), "cbank-inject did not compile");
+    let output = Path::new(&output);
+    let built = output.join(target).join("release/libcbank_inject.so");
+    fs::copy(built, output.join("inject.so")).expect("cargo built the library");
 }

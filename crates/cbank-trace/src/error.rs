@@ -29,9 +29,14 @@ pub enum Error {
     /// The file does not start as a trace does.
     #[error("it is not a trace: `cbank watch --save FILE` makes one")]
     NotATrace,
-    /// The trace is of this other format version.
-    #[error("it has format version {0}, and this cbank reads version {known}", known = crate::file::VERSION)]
-    Version(u32),
+    /// The trace is of another format version.
+    #[error("it has format version {found}, and this cbank reads version {known}")]
+    Version {
+        /// The trace's version.
+        found: u32,
+        /// The version that this cbank reads.
+        known: u32,
+    },
     /// The trace stops at this byte, before its end mark.
     #[error("the trace is cut short at byte {0}")]
     Cut(u64),

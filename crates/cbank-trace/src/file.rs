@@ -2,11 +2,12 @@
 
 use std::io::{self, BufReader, Read, Write};
 
-use crate::wire::{Wire, encode_record};
+use cbank_inject::wire::{Wire, encode_record};
+
 use crate::{Error, Event};
 
 const SIGNATURE: &[u8; 12] = b"cbank-trace\0";
-pub(crate) const VERSION: u32 = 1;
+const VERSION: u32 = 1;
 
 pub(crate) fn header() -> Vec<u8> {
     [&SIGNATURE[..], &VERSION.to_le_bytes()].concat()
@@ -51,7 +52,10 @@ impl<R: Read> Reader<R> {
         }
         match reader.number()? {
             VERSION => Ok(reader),
-            other => Err(Error::Version(other)),
+            other => Err(Error::Version {
+                found: other,
+                known: VERSION,
+            }),
         }
     }
 

@@ -26,22 +26,19 @@ mod access;
 mod clock;
 mod cupti;
 mod error;
-mod event;
 mod file;
 mod graph;
-mod handover;
 mod order;
 mod recording;
 mod symbols;
 mod timeline;
-mod wire;
 
 pub use access::{Access, Action, Origin, Upload};
-pub use clock::Stamp;
-pub use error::Error;
-pub use event::{
+pub use cbank_inject::event::{
     Blind, Contents, Event, KernelRun, LEGACY_STREAM, Node, PER_THREAD_STREAM, Wait, Work,
 };
+pub use clock::Stamp;
+pub use error::Error;
 pub use file::{Reader, write};
 pub use order::Stream;
 pub use recording::{Mode, Recording, Timings};

@@ -6,11 +6,12 @@ use std::io::{self, Cursor, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use cbank_inject::handover;
 use tempfile::TempDir;
 
-use crate::{Error, Event, KernelRun, Reader, cupti, file, handover};
+use crate::{Error, Event, KernelRun, Reader, cupti, file};
 
-const RECORDER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/recorder.so"));
+const RECORDER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/inject.so"));
 
 /// What to record.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -4,7 +4,6 @@
 //! one however the process dies. The header's length moves only once a record is whole.
 
 use std::cell::Cell;
-use std::ffi::{c_int, c_void};
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
@@ -20,25 +19,6 @@ use crate::wire::encode_record;
 /// How much of the file is mapped at a time.
 const WINDOW_BYTES: u64 = 1 << 20;
 
-unsafe extern "C" {
-    fn mmap(
-        at: *mut c_void,
-        size: u64,
-        access: c_int,
-        kind: c_int,
-        file: c_int,
-        offset: u64,
-    ) -> *mut u8;
-    fn munmap(at: *mut u8, size: u64) -> c_int;
-    safe fn posix_fallocate(file: c_int, offset: u64, size: u64) -> c_int;
-    safe fn getrlimit(resource: c_int, soft_and_hard: &mut [u64; 2]) -> c_int;
-    safe fn pthread_atfork(
-        before: Option<extern "C" fn()>,
-        in_parent: Option<extern "C" fn()>,
-        in_child: Option<extern "C" fn()>,
-    ) -> c_int;
-}
-
 static LOG: Mutex<Option<(Log, Vec<u8>)>> = Mutex::new(None);
 static IS_FORKED: AtomicBool = AtomicBool::new(false);
 
@@ -51,7 +31,8 @@ pub fn open(folder: &Path) -> io::Result<()> {
     let time = time.unwrap_or_default().as_nanos();
     let log = Log::create(folder.join(format!("{time:024}-{}", std::process::id())))?;
     *lock(&LOG) = Some((log, Vec::new()));
-    pthread_atfork(None, None, Some(in_child));
+    // SAFETY: the handler only stores to an atomic, which the child of a fork may do.
+    unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
     Ok(())
 }
 
@@ -127,7 +108,7 @@ impl Log {
             if self.end.is_multiple_of(WINDOW_BYTES) {
                 let next = map_window(&self.path, self.end)?;
                 // SAFETY: it is a whole mapping, whose only pointer is being replaced.
-                unsafe { munmap(self.window as *mut u8, WINDOW_BYTES) };
+                unsafe { libc::munmap(self.window as _, WINDOW_BYTES as usize) };
                 self.window = next;
             }
         }
@@ -139,19 +120,21 @@ impl Log {
 
 /// Reserves the blocks first, because a full disk would otherwise kill the program with SIGBUS.
 fn map_window(path: &Path, offset: u64) -> io::Result<usize> {
-    const READ_AND_WRITE: c_int = 3;
-    const SHARED: c_int = 1;
-    const FILE_SIZE: c_int = 1;
     // Growing past `ulimit -f` would kill it too, with SIGXFSZ.
-    let mut limits = [u64::MAX; 2];
-    getrlimit(FILE_SIZE, &mut limits);
-    if offset + WINDOW_BYTES > limits[0] {
+    let mut limit = libc::rlimit {
+        rlim_cur: u64::MAX,
+        rlim_max: u64::MAX,
+    };
+    // SAFETY: it writes only to `limit`.
+    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
+    if offset + WINDOW_BYTES > limit.rlim_cur {
         return Err(io::ErrorKind::FileTooLarge.into());
     }
     let file = File::options().read(true).write(true).open(path)?;
     let descriptor = file.as_raw_fd();
     loop {
-        match posix_fallocate(descriptor, offset, WINDOW_BYTES) {
+        // SAFETY: the descriptor is open, and no memory is passed.
+        match unsafe { libc::posix_fallocate(descriptor, offset as _, WINDOW_BYTES as _) } {
             0 => break,
             code => match io::Error::from_raw_os_error(code) {
                 error if error.kind() == io::ErrorKind::Interrupted => {}
@@ -159,21 +142,21 @@ fn map_window(path: &Path, offset: u64) -> io::Result<usize> {
             },
         }
     }
-    let anywhere = std::ptr::null_mut();
+    let (anywhere, size) = (std::ptr::null_mut(), WINDOW_BYTES as usize);
+    let access = libc::PROT_READ | libc::PROT_WRITE;
     // SAFETY: a new mapping at an address of the kernel's choice disturbs no other.
     match unsafe {
-        mmap(
+        libc::mmap(
             anywhere,
-            WINDOW_BYTES,
-            READ_AND_WRITE,
-            SHARED,
+            size,
+            access,
+            libc::MAP_SHARED,
             descriptor,
-            offset,
+            offset as _,
         )
-    } as usize
-    {
-        usize::MAX => Err(io::Error::last_os_error()),
-        address => Ok(address),
+    } {
+        libc::MAP_FAILED => Err(io::Error::last_os_error()),
+        address => Ok(address as usize),
     }
 }
 

@@ -1,11 +1,10 @@
 //! Copies and memsets: what each one writes, and what its call waits for.
 
-use crate::calls::unseen;
-use crate::driver::{self, Memory};
+use super::call::{Call, finish_all_contexts, unseen};
+use super::driver::{self, Memory};
+use super::modules;
 use crate::event::{Blind, Contents, Wait, Work};
-use crate::modules;
 use crate::raw::Words;
-use crate::watch::Call;
 
 const HOST: u32 = 1;
 const DEVICE: u32 = 2;
@@ -151,7 +150,7 @@ impl Transfer {
     /// It is ordered against both contexts' work. Taking it as a wait for all of them can hide a
     /// race, and never invents one.
     fn between_contexts(&self, call: &Call) {
-        crate::watch::finish_all_contexts();
+        finish_all_contexts();
         call.enqueue(0, self.work(), Wait::ForThis);
     }
 

@@ -1,21 +1,14 @@
 //! Shared libraries, opened at run time and never closed.
 
-use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, OsStr, c_void};
 use std::path::Path;
 
-const RTLD_NOW: c_int = 2;
-const RTLD_NOLOAD: c_int = 4;
-
-unsafe extern "C" {
-    fn dlopen(name: *const c_char, flags: c_int) -> *mut c_void;
-    fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
-    safe fn dlerror() -> *const c_char;
-}
+use libc::{RTLD_NOLOAD, RTLD_NOW, dlerror, dlopen, dlsym};
 
 pub struct Library(*mut c_void);
 
 impl Library {
-    /// Prefers a library of the same name that the program has loaded: two CUPTIs would fight.
+    /// Prefers a library of the same name that the program has loaded: two copies of CUPTI conflict.
     pub fn open(path: &Path) -> Result<Self, String> {
         let open = |name: &OsStr, flags| {
             let name = CString::new(name.as_encoded_bytes()).ok()?;

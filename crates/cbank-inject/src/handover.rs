@@ -1,4 +1,4 @@
-//! What cbank and its recorder agree on, besides the events. Both compile this file.
+//! What cbank and its recorder agree on, besides the events.
 
 /// The variable that names the folder in which each process makes its file.
 pub const FOLDER_VARIABLE: &str = "CBANK_RECORDER_FOLDER";

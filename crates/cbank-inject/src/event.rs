@@ -1,4 +1,4 @@
-//! What a trace holds. The recorder compiles this file too.
+//! What a trace holds.
 //!
 //! Changing a number or a field here needs a new format version.
 

@@ -1,17 +1,18 @@
-//! How values are written in a trace. The recorder compiles this file too.
+//! How values are written in a trace.
 //!
 //! A number is LEB128. A list or string is its length and then its items. An enum is its variant's
 //! number and then its fields.
 
 /// A value that a trace can hold.
-pub(crate) trait Wire: Sized {
+pub trait Wire: Sized {
+    /// Appends the value.
     fn put(&self, out: &mut Vec<u8>);
     /// Takes one value off the front, or gives `None` if the bytes are not one.
     fn take(bytes: &mut &[u8]) -> Option<Self>;
 }
 
 /// Replaces `out` with a record: the value's length in four bytes, and the value.
-pub(crate) fn encode_record(value: &impl Wire, out: &mut Vec<u8>) {
+pub fn encode_record(value: &impl Wire, out: &mut Vec<u8>) {
     out.clear();
     out.extend([0; 4]);
     value.put(out);
@@ -147,7 +148,6 @@ macro_rules! on_the_wire {
     }) => {
         $(#[$meta])*
         #[allow(missing_docs, reason = "each variant's comment covers its fields")]
-        #[non_exhaustive]
         pub enum $name { $($(#[$variant_meta])* $variant $({ $($field: $type),* })?,)* }
 
         impl Wire for $name {

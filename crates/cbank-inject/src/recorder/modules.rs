@@ -8,10 +8,10 @@ use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::sync::Mutex;
 
+use super::call::Call;
+use super::{driver, log};
 use crate::event::{Event, Work};
 use crate::raw::Words;
-use crate::watch::Call;
-use crate::{driver, log};
 
 const BANK_BYTES: u64 = 65_536;
 /// A larger image would not fit in a record, or in a reader's memory.

@@ -3,13 +3,12 @@
 
 use std::collections::BTreeMap;
 
-use crate::calls::unseen;
-use crate::copies::{self, Transfer};
-use crate::driver::{self, describe};
+use super::call::{Call, announce_context, unseen};
+use super::copies::{self, Transfer};
+use super::driver::{self, describe};
+use super::{log, modules};
 use crate::event::{Blind, Event, Node, Wait, Work};
 use crate::raw::Words;
-use crate::watch::{Call, announce_context};
-use crate::{log, modules};
 
 const KERNEL: u32 = 0;
 const COPY: u32 = 1;

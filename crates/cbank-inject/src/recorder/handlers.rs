@@ -3,10 +3,10 @@
 //! A number here is the place of an argument, in words. CUPTI packs neighbouring 32-bit arguments
 //! into one.
 
+use super::call::{self, Call, unseen};
+use super::log::write;
+use super::{copies, graphs, modules};
 use crate::event::{Blind, Event, Wait, Work};
-use crate::log::write;
-use crate::watch::{self, Call};
-use crate::{copies, graphs, modules};
 
 #[derive(Clone, Copy)]
 pub enum Handler {
@@ -59,7 +59,7 @@ fn ordering(name: &str) -> Option<fn(&Call)> {
             });
         },
         "cuStreamBeginCapture" | "cuStreamBeginCapture_v2" | "cuStreamBeginCaptureToGraph" => {
-            |_| watch::expect_captures()
+            |_| call::expect_captures()
         }
         "cuEventRecord" | "cuEventRecordWithFlags" => {
             |it| it.enqueue(it.word(1), Work::Record { event: it.word(0) }, Wait::No)
@@ -118,8 +118,4 @@ fn event_done(event: u64) {
 
 fn context_done(context: u64) {
     write(&Event::ContextDone { context });
-}
-
-pub fn unseen(what: Blind) {
-    write(&Event::Unseen { what });
 }

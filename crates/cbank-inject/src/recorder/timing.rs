@@ -5,10 +5,11 @@ use std::mem::MaybeUninit;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::cupti::check;
+use super::log;
 use crate::event::{Event, KernelRun};
 use crate::library::Library;
 use crate::raw::Words;
-use crate::{check, log};
 
 /// The kind of record that does not make kernels run one at a time.
 const CONCURRENT_KERNEL: u32 = 10;
@@ -28,10 +29,6 @@ struct Activity {
 static ACTIVITY: OnceLock<Activity> = OnceLock::new();
 static HAS_LOST_SOME: AtomicBool = AtomicBool::new(false);
 
-unsafe extern "C" {
-    safe fn atexit(function: extern "C" fn()) -> c_int;
-}
-
 pub fn start(cupti: &Library) -> Result<(), String> {
     let register: extern "C" fn(Lend, Drain) -> c_int;
     let enable: extern "C" fn(u32) -> c_int;
@@ -49,7 +46,8 @@ pub fn start(cupti: &Library) -> Result<(), String> {
     check(register(lend, drain))?;
     check(enable(CONCURRENT_KERNEL))?;
     log::set_incomplete(true);
-    atexit(finish);
+    // SAFETY: the library is never unloaded, so the function outlives the process.
+    unsafe { libc::atexit(finish) };
     Ok(())
 }
 
