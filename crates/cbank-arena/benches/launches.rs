@@ -19,7 +19,7 @@ const ONE_THREAD: LaunchConfig = LaunchConfig {
     shared_mem_bytes: 0,
 };
 const LAUNCHES: u32 = 500;
-const ROUNDS: usize = 41;
+const SAMPLES: usize = 41;
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
@@ -29,7 +29,7 @@ fn medians(
     mut contenders: [&mut dyn FnMut() -> Outcome<()>; 2],
 ) -> Outcome<[f64; 2]> {
     let mut times = [Vec::new(), Vec::new()];
-    for _ in 0..ROUNDS {
+    for _ in 0..SAMPLES {
         for (launch, times) in contenders.iter_mut().zip(&mut times) {
             let start = Instant::now();
             (0..LAUNCHES).try_for_each(|_| launch())?;
@@ -37,7 +37,7 @@ fn medians(
             times.push(start.elapsed().as_secs_f64() * 1e6 / f64::from(LAUNCHES));
         }
     }
-    Ok(times.map(|mut times| *times.select_nth_unstable_by(ROUNDS / 2, f64::total_cmp).1))
+    Ok(times.map(|mut times| *times.select_nth_unstable_by(SAMPLES / 2, f64::total_cmp).1))
 }
 
 fn main() -> Outcome<ExitCode> {

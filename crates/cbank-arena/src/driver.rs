@@ -53,7 +53,7 @@ impl Context {
     }
 }
 
-/// A capture anywhere in the process forbids queries and allocations, lest they belong in its graph. Ours never do.
+/// While any stream is captured, the driver forbids queries and allocations by default. Ours are in no graph.
 fn despite_captures<T>(work: impl FnOnce() -> T) -> T {
     let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
     // SAFETY: it only swaps `mode` with the thread's setting.

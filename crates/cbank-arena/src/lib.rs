@@ -36,7 +36,6 @@ mod driver;
 mod engine;
 mod error;
 mod graph;
-#[doc(hidden)]
 pub mod raw;
 mod table;
 mod view;

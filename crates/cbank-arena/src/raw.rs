@@ -1,4 +1,6 @@
-//! Arenas on the driver's own handles, shared by the safe API and the C ABI. It may change in any release.
+//! The low-level interface: arenas on the driver's own handles. The safe API and the C ABI are built on it.
+//!
+//! Unlike the rest of the crate, it may change in any release.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -12,7 +14,7 @@ use smallvec::SmallVec;
 use crate::driver::{Context, Gpu};
 use crate::engine::{Engine, GRANULE, History, Pin, Source, Stream};
 use crate::error::{Error, Result};
-use crate::table::AnyTable;
+use crate::table::{AnyTable, AsSource};
 use crate::view::{Places, View};
 
 const BANK_BYTES: usize = 64 << 10;
@@ -36,7 +38,7 @@ impl Drop for State {
         self.gpu.context.visit(|| {
             // SAFETY: the field is not used again.
             let engine = unsafe { ManuallyDrop::take(&mut self.engine) }.into_inner();
-            // The variable's next arena could not order its uploads behind these. One that fails is over too.
+            // The variable's next arena cannot order its uploads after this work, so wait. An error ends it too.
             engine
                 .outstanding()
                 .for_each(|event| drop(event.synchronize()));
@@ -216,7 +218,9 @@ impl Table {
     }
 }
 
-impl AnyTable for Table {
+impl AnyTable for Table {}
+
+impl AsSource for Table {
     fn source(&self) -> Source<'_> {
         let mut source = Source::new(&self.bytes, &self.history);
         source.len /= self.element_bytes;

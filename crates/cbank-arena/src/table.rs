@@ -63,12 +63,16 @@ impl<T: fmt::Debug> fmt::Debug for Table<T> {
 }
 
 /// A [`Table`] of any element type, so that one launch can mix them. Only tables implement it.
-pub trait AnyTable {
-    #[doc(hidden)]
+pub trait AnyTable: AsSource {}
+
+impl<T> AnyTable for Table<T> {}
+
+/// The crate does not export this trait, which seals [`AnyTable`].
+pub trait AsSource {
     fn source(&self) -> Source<'_>;
 }
 
-impl<T> AnyTable for Table<T> {
+impl<T> AsSource for Table<T> {
     fn source(&self) -> Source<'_> {
         Source::new(&self.values, &self.history)
     }

@@ -82,7 +82,7 @@ impl Places {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Table;
+    use crate::table::{AsSource, Table};
 
     fn floats_swept_in_bank<const N: usize>(lengths: [usize; N], offsets: [usize; N]) -> [u32; N] {
         let tables = lengths.map(|len| Table::new(&vec![0f32; len]));

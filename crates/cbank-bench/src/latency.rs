@@ -30,13 +30,13 @@ pub(crate) enum Latency {
 const FAR_STRIDE: u32 = 1088;
 const FEW_READS: u32 = 8;
 const FIRST_LAP_READS: u32 = 64;
-/// The first half of these rounds is a lap of every ring, and only the rest are counted.
-const WARM_ROUNDS: u32 = 33;
+/// The first half of these iterations reads every ring once to warm the caches, and is not counted.
+const WARM_ITERATIONS: u32 = 33;
 
 impl Latency {
     pub fn probe(self, sms: u32) -> Probe {
         let warm = Probe {
-            rounds: WARM_ROUNDS,
+            iterations: WARM_ITERATIONS,
             ..Probe::CLOCK
         };
         let alone = Probe { hops: 1, ..warm };
@@ -68,13 +68,13 @@ impl Latency {
                 source,
                 bytes: stride * FIRST_LAP_READS,
                 stride,
-                rounds: FIRST_LAP_READS - 1,
+                iterations: FIRST_LAP_READS - 1,
                 ..alone
             },
             Self::Follower { .. } => Probe {
                 bytes: FAR_STRIDE * (FEW_READS + 1),
                 stride: FAR_STRIDE,
-                rounds: FEW_READS,
+                iterations: FEW_READS,
                 blocks: 2 * sms + 1,
                 ..alone
             },
@@ -82,19 +82,19 @@ impl Latency {
     }
 
     pub fn cycles(self, visits: &[Visit]) -> f64 {
-        // A block's first round also waits for its instructions.
-        let rounds = |visit: &Visit| visit.rounds[1..].to_vec();
+        // A block's first iteration also waits for its instructions.
+        let iterations = |visit: &Visit| visit.iterations[1..].to_vec();
         match self {
-            Self::FirstLap { .. } => mean(rounds(&visits[0])),
-            Self::Alone { .. } => median(rounds(&visits[0])),
+            Self::FirstLap { .. } => mean(iterations(&visits[0])),
+            Self::Alone { .. } => median(iterations(&visits[0])),
             Self::Follower { is_on_same_sm } => {
                 let mut visited = HashSet::from([visits[0].sm]);
                 let followers = visits[1..].iter();
                 let chosen = followers.filter(|visit| visited.insert(visit.sm) != is_on_same_sm);
-                median(chosen.flat_map(rounds))
+                median(chosen.flat_map(iterations))
             }
             _ => {
-                let last_half = &visits[0].rounds[WARM_ROUNDS as usize / 2..];
+                let last_half = &visits[0].iterations[WARM_ITERATIONS as usize / 2..];
                 mean(last_half.iter().copied()) / f64::from(Probe::CLOCK.hops)
             }
         }

@@ -11,7 +11,7 @@ use crate::latency::Latency;
 use crate::statistics::{Sample, median};
 
 const REPEATS: usize = 7;
-/// A grid grows until it takes this long, which hides the launch.
+/// A grid grows until it takes this long, so that the launch overhead is negligible.
 const LEAST_MICROSECONDS: f64 = 1000.0;
 const LAUNCHES_IN_A_BATCH: u32 = 500;
 

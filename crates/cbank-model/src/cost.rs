@@ -43,7 +43,7 @@ impl Profile {
             Placement::Constant => {
                 let passes = f64::from(access.addresses * access.width.div_ceil(8));
                 let cached = self.constant_cache_bytes as f64 / access.footprint.max(1) as f64;
-                // Fewer reads miss than the uncached share suggests. Its square is what was measured.
+                // The measured miss rate is the square of the share of the table that the cache cannot hold.
                 let misses = f64::from(access.addresses) * (1.0 - cached).max(0.0).powi(2);
                 passes * self.constant_pass_cycles + misses * self.constant_miss_cycles
             }
@@ -61,7 +61,7 @@ impl Profile {
     /// The same for a read from a banked copy that fills only this many bytes of each row, so that
     /// several lanes share each of its columns.
     pub fn partly_banked_cycles(&self, access: Access, row_bytes: u64) -> f64 {
-        // Some two lanes of a pass nearly always collide. With four to a column, most passes have three.
+        // Nearly every pass has a two-way bank conflict. With four lanes to a column, most have a three-way one.
         let collisions = match SHARED_ROW_BYTES / row_bytes {
             1 => 1.0,
             2 => 2.0,
@@ -92,7 +92,7 @@ impl Profile {
     fn bank_passes(&self, access: Access) -> f64 {
         let further = f64::from(access.addresses.saturating_sub(1));
         let random = access.delivery_passes() * (1.0 + further * self.conflict_passes_per_address);
-        // A bank cannot be asked for more words than it holds of the table.
+        // A conflict cannot involve more words than the table has in one shared memory bank.
         random.min(access.footprint.div_ceil(SHARED_ROW_BYTES).max(1) as f64)
     }
 }

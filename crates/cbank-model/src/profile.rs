@@ -20,7 +20,7 @@ pub struct Profile {
     /// The cycles from the start of one block to the next on an SM, however little they do.
     pub block_cycles: f64,
 
-    /// A constant read at a fixed offset, or through a uniform register off the cliff.
+    /// A constant read at a fixed offset, or through a uniform register in a sweep that is not slow.
     pub constant_uniform_cycles: f64,
     /// One pass of the constant cache, which serves one address and at most eight bytes.
     pub constant_pass_cycles: f64,
@@ -77,9 +77,9 @@ pub struct Profile {
 pub struct Cliff {
     /// The smallest sweep that is slow, with one instruction between reads.
     pub bytes: u64,
-    /// With this many instructions for each read, the read among them, no sweep is slow.
+    /// No sweep is slow in a loop with this many instructions for each read, counting the read.
     pub instructions_per_read: f64,
-    /// How fast the smallest slow sweep grows on the way there: the exponent in [`Self::edge`].
+    /// How fast the smallest slow sweep grows with the instructions for each read: the exponent in [`Self::edge`].
     pub steepness: f64,
     /// What one read costs on the cliff.
     pub cycles: f64,
@@ -90,7 +90,7 @@ impl Cliff {
     const FEWEST_INSTRUCTIONS: f64 = 2.0;
 
     /// The bytes from which a sweep is slow, in a loop with this many instructions for each read.
-    /// They grow without bound as the work comes to hide the misses.
+    /// The size grows without bound as the work between reads gets long enough to hide the misses.
     pub fn edge(self, instructions_per_read: f64) -> f64 {
         let slack = |instructions: f64| self.instructions_per_read - instructions;
         match slack(instructions_per_read.max(Self::FEWEST_INSTRUCTIONS)) {
@@ -107,7 +107,7 @@ impl Cliff {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Caution {
-    /// The rounds of a loop whose count is only known at run time.
+    /// The trip count to assume for a loop whose own is only known at run time.
     pub assumed_rounds: f64,
     /// The addresses to plan for when a read is uniform in a wide block but the block may be narrow.
     pub narrow_block_addresses: u32,

@@ -126,7 +126,7 @@ impl<'p> Sm<'p> {
         let profile = self.profile;
         let (lines, new_lines) = self.touch(addresses, profile.constant_line_bytes);
         let passes = addresses.len() as u32 * self.width.div_ceil(PASS_BYTES);
-        // In a table larger than the first-level cache, this share of the lines has left it again.
+        // In a table larger than the first-level cache, this share of the lines has been evicted.
         let evicted =
             (1.0 - profile.constant_cache_bytes as f64 / self.table_bytes as f64).max(0.0);
         let misses = f64::from(lines) * evicted;

@@ -13,7 +13,7 @@ pub struct Access<'a> {
     /// The copy that it uses.
     pub symbol: &'a Symbol,
     /// Who enqueued it.
-    pub origin: Origin,
+    pub submitter: Submitter,
     /// What it does.
     pub action: &'a Action,
     /// What a later access can ask about, with [`follows`](Self::follows).
@@ -26,7 +26,7 @@ pub struct Access<'a> {
 /// Who enqueued an access.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Origin {
+pub struct Submitter {
     /// Counted from 1, in the order that threads first enqueue something.
     pub thread: u32,
     /// For a graph's node, the stream that the graph was launched in.

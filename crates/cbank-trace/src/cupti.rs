@@ -53,7 +53,7 @@ fn wheel_folders(python: &mut Command) -> Vec<PathBuf> {
     let listing = python.stdin(Stdio::null()).output();
     let listing = listing.map(|it| it.stdout).unwrap_or_default();
     (String::from_utf8_lossy(&listing).lines())
-        // The empty entry is the working folder, from which nothing should be loaded unasked.
+        // An empty entry means the working folder, which must not supply a library by accident.
         .filter(|site| !site.is_empty())
         .flat_map(|site| fs::read_dir(Path::new(site).join("nvidia")))
         .flat_map(|packages| packages.flatten().map(|it| it.path().join("lib")))

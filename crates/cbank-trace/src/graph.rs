@@ -11,7 +11,7 @@ const MOST_ENDS: usize = 4096;
 pub(crate) struct Graph {
     /// Each node, and whether it is switched on.
     pub nodes: Vec<(Node, bool)>,
-    /// The end of its latest launch. A graph never runs beside itself.
+    /// The end of its latest launch. Two launches of one graph never overlap.
     pub clock: Clock,
 }
 
@@ -23,7 +23,7 @@ impl Graph {
         }
     }
 
-    /// Nodes keep their handles and switches: later calls still name those of the first graph.
+    /// Nodes keep their handles, and stay enabled or disabled: later calls still name those of the first graph.
     pub fn update(&mut self, nodes: Vec<Node>) {
         for ((old, _), new) in self.nodes.iter_mut().zip(nodes) {
             *old = Node {

@@ -33,7 +33,7 @@ mod recording;
 mod symbols;
 mod timeline;
 
-pub use access::{Access, Action, Origin, Upload};
+pub use access::{Access, Action, Submitter, Upload};
 pub use cbank_inject::event::{
     Blind, Contents, Event, KernelRun, LEGACY_STREAM, Node, PER_THREAD_STREAM, Wait, Work,
 };

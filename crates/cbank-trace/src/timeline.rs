@@ -9,7 +9,7 @@ use crate::clock::Clock;
 use crate::graph::{Graph, NodeEnds};
 use crate::order::Order;
 use crate::symbols::Symbols;
-use crate::{Access, Action, Blind, Event, Origin, Symbol, Upload, Wait, Work};
+use crate::{Access, Action, Blind, Event, Submitter, Symbol, Upload, Wait, Work};
 
 /// The state of one process. It keeps what is alive in the program, and nothing for each launch.
 #[derive(Default)]
@@ -38,7 +38,7 @@ pub struct Coverage {
 /// Where some work runs.
 #[derive(Clone, Copy)]
 struct Place {
-    origin: Origin,
+    submitter: Submitter,
     context: u64,
     is_staged: bool,
 }
@@ -141,7 +141,7 @@ impl Timeline {
     ) {
         let mut turn = self.order.begin(thread, context, stream);
         let place = Place {
-            origin: Origin {
+            submitter: Submitter {
                 thread,
                 stream: turn.stream,
                 is_in_graph: false,
@@ -208,12 +208,12 @@ impl Timeline {
         observe: &mut dyn FnMut(&Access),
     ) {
         // Only a damaged trace has a node that launches a graph, and that could recurse for ever.
-        let graph = (!place.origin.is_in_graph).then(|| self.graphs.remove(&handle));
+        let graph = (!place.submitter.is_in_graph).then(|| self.graphs.remove(&handle));
         let Some(mut graph) = graph.flatten() else {
             self.coverage.unseen.insert(Blind::GraphPart);
             return;
         };
-        place.origin.is_in_graph = true;
+        place.submitter.is_in_graph = true;
         clock.join(&graph.clock);
         let mut ends = NodeEnds::default();
         for (node, is_on) in &graph.nodes {
@@ -247,7 +247,7 @@ impl Timeline {
         for &index in symbols {
             observe(&Access {
                 symbol: &self.symbols.all[index],
-                origin: place.origin,
+                submitter: place.submitter,
                 action,
                 stamp,
                 past: clock,

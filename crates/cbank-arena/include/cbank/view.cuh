@@ -83,7 +83,7 @@ private:
   // The fewest elements that fill whole granules, and so can be read 16 bytes at a time.
   static constexpr unsigned lowest_bit = sizeof(T) & (0 - sizeof(T));
   static constexpr unsigned per_group = lowest_bit < granule ? granule / lowest_bit : 1;
-  static constexpr unsigned per_round = sizeof(T) <= 4 ? 16 : per_group;
+  static constexpr unsigned per_iteration = sizeof(T) <= 4 ? 16 : per_group;
   // Measured: fewer hide too little latency under light work, and more slow heavy work down.
   static constexpr int groups_in_flight = per_group <= 4 ? 3 : 1;
 
@@ -91,9 +91,9 @@ private:
   template <class Visit> __device__ __forceinline__ void sweep_bank(Visit &visit) const {
     const T *elements = in_bank();
 #pragma unroll 1
-    for (int rounds = most_swept_in_bank_ / per_round; rounds > 0; rounds--, elements += per_round) {
+    for (int left = most_swept_in_bank_ / per_iteration; left > 0; left--, elements += per_iteration) {
 #pragma unroll
-      for (unsigned index = 0; index < per_round; index++) {
+      for (unsigned index = 0; index < per_iteration; index++) {
         visit(elements[index]);
       }
     }
@@ -104,7 +104,7 @@ private:
       T elements[per_group];
     };
     const T *elements = cached();
-    unsigned done = most_swept_in_bank_ / per_round * per_round;
+    unsigned done = most_swept_in_bank_ / per_iteration * per_iteration;
     // A larger group would cost more in registers than its wide loads save.
     if constexpr (sizeof(group) <= 80) {
       const auto *groups = reinterpret_cast<const group *>(elements + done);
@@ -125,7 +125,7 @@ private:
     }
   }
 
-  // The block copies the whole pieces of `Width` bytes from byte `from` on, and learns where they end.
+  // The block copies the whole pieces of `Width` bytes from byte `from` on, and returns where they end.
   template <unsigned Width> __device__ __forceinline__ unsigned copy_together(void *shared, unsigned from) const {
     struct alignas(Width) piece {
       unsigned char bytes[Width];
@@ -142,7 +142,7 @@ private:
 
   // The host fills these in. Counting in granules shows the compiler the table's alignment.
   unsigned granule_ = 0;
-  // The same again. Were it shared with the cached reads, ptxas would keep it in a per-lane register.
+  // A second copy of the offset. If the cached reads shared the first, ptxas would keep it in a per-lane register.
   unsigned cached_granule_ = 0;
   unsigned size_ = 0;
   // The leading elements that a loop can read from the bank and stay off the cliff.

@@ -1,6 +1,6 @@
 //! A reader-writer lock made of stream events. Launches are its readers, and uploads its writers.
 
-use super::{Device, Stream};
+use super::device::{Device, Stream};
 use crate::error::Result;
 
 /// Finished readers are looked for once there are this many, so that short-lived streams do not pile up.
@@ -47,7 +47,7 @@ impl<D: Device> Order<D> {
         if let Some(uploaded) = &self.uploaded {
             device.wait(stream.handle, uploaded)?;
         }
-        // A spare event was done, or the latest upload is behind it, so it holds nothing up until it is recorded.
+        // A spare event is complete or precedes the latest upload, so waiting for it delays nothing.
         let done = self.spare.pop().map_or_else(|| device.new_event(), Ok)?;
         self.readers.push(Reader {
             stream: stream.id,

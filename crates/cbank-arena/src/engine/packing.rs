@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
-/// The problem is NP-hard and the arena is locked meanwhile, so the search stops backtracking after this many looks.
+/// The problem is NP-hard and the arena is locked meanwhile, so the search stops backtracking after this many steps.
 const MOST_LOOKS_AT_GAPS: usize = 1 << 22;
 
 #[derive(Debug, PartialEq)]
@@ -22,7 +22,7 @@ pub fn pack(sizes: &[usize], gaps: &[Range<usize>]) -> Result<Vec<usize>, Refusa
     // The search backtracks in a loop, because an arena can hold thousands of tables.
     let mut chosen: Vec<(usize, usize)> = Vec::new();
     let mut first_to_try = 0;
-    // Many orders of choices leave the same room for the same tables, and one failure speaks for them all.
+    // Many orders of choices leave the same gaps for the same tables, so a failed state is not tried again.
     let mut dead_ends = HashSet::new();
     let mut looks = 0;
     while let Some(&size) = sizes.get(chosen.len()) {

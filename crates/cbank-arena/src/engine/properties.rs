@@ -6,7 +6,8 @@ use proptest::sample::Index;
 
 use super::simulator::{Reads, Simulator};
 use super::{Engine, GRANULE, Pin, Stream};
-use crate::{AnyTable, Error, Table};
+use crate::table::AsSource;
+use crate::{Error, Table};
 
 const CAPACITY: usize = 512;
 const STREAMS: usize = 4;

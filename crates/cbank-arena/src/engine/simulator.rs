@@ -147,7 +147,7 @@ impl Simulator {
 
     fn enqueue(&self, stream: usize, operation: Operation) {
         let queue = &mut self.queues.borrow_mut()[stream];
-        // Whatever has finished is also safely in the past, but the arena may only know that by asking an event.
+        // Finished work counts as ordered only once the arena has learned that from an event.
         if let Operation::Copy { .. } = operation {
             let is_before = |(other, &count): (usize, &usize)| {
                 count <= queue.clock[other].max(self.seen(other))

@@ -8,8 +8,15 @@ use smallvec::{SmallVec, smallvec};
 
 use super::history::{Identity, Source};
 use super::packing::{Refusal, pack};
-use super::{GRANULE, LINE_BYTES, Offsets};
 use crate::error::{Error, Result};
+
+/// A table starts at a multiple of this many bytes, and takes up a multiple of it.
+pub const GRANULE: usize = 16;
+
+/// A line of the constant caches.
+pub const LINE_BYTES: usize = 64;
+
+pub type Offsets = SmallVec<[usize; 4]>;
 
 /// Keeps a slot as it is. Dropping one takes no lock and no driver call.
 pub type Pin = Arc<()>;
@@ -71,7 +78,7 @@ impl Slots {
         }
     }
 
-    /// Gives each table a slot, and takes it that the uploads will be made. A refusal changes nothing.
+    /// Gives each table a slot, and assumes that the uploads will be made. A refusal changes nothing.
     pub fn place(&mut self, tables: &[Source<'_>], purpose: Purpose) -> Result<(Offsets, Uploads)> {
         // A table may be named twice. Its first mention stands for all.
         let first = |index: usize| (0..index).find(|&it| tables[it].is_same_table(&tables[index]));
@@ -107,7 +114,7 @@ impl Slots {
         latest.map(|slot| slot.pin.clone()).collect()
     }
 
-    /// For when the uploads were not all made. None of them was to a pinned slot.
+    /// Forgets what the unpinned slots hold, after an upload failed. Uploads never go to a pinned slot.
     pub fn forget_unpinned(&mut self) {
         self.slots.retain(Slot::is_pinned);
     }

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::mem::MaybeUninit;
 
-use super::Device;
+use super::device::Device;
 use crate::error::Result;
 
 /// The driver's queue was measured to hold about 14 batches.

@@ -36,9 +36,9 @@ fn each_module_and_context_has_its_own_copy_of_a_table() {
         Rig::new(),
     ];
     let mut table = Table::new(&random_words(BANK_WORDS));
-    for round in 0..9 {
-        table.update(100 * round, &random_words(50)).unwrap();
-        let rig = &rigs[round % 3];
+    for iteration in 0..9 {
+        table.update(100 * iteration, &random_words(50)).unwrap();
+        let rig = &rigs[iteration % 3];
         rig.verify(&rig.stream(), &table);
     }
     rigs.iter().for_each(|rig| rig.assert_all_right(3));
@@ -56,9 +56,9 @@ fn the_host_runs_ahead_of_a_stalled_stream() {
     let (stalled, other, free) = (rig.stream(), rig.stream(), rig.stream());
     rig.close_gate(&stalled);
     // Far more bytes than the driver would queue from pageable memory.
-    for round in 0..200 {
-        let mut table = Table::new(&random_words([BANK_WORDS, 100][round % 4 / 3]));
-        rig.verify([&stalled, &other][round % 2], &table);
+    for iteration in 0..200 {
+        let mut table = Table::new(&random_words([BANK_WORDS, 100][iteration % 4 / 3]));
+        rig.verify([&stalled, &other][iteration % 2], &table);
         table.update(0, &[0; 100]).unwrap();
     }
     rig.open_gate(&free);

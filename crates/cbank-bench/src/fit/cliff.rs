@@ -8,7 +8,7 @@ use crate::plan::{SWEEP_BYTES, WORK, global_sweep, uniform_sweep};
 use crate::statistics::median;
 
 impl Measurements {
-    /// The sizes from which on every sweep with this much work is `margin` times slower than global.
+    /// The sizes above which every sweep with this much work is `margin` times slower than global.
     pub(crate) fn slow_sweeps(&self, work: u32, margin: f64) -> &'static [u32] {
         let limit = margin * self.sweep(global_sweep(work));
         let is_fast = |&bytes: &u32| self.sweep(uniform_sweep(bytes, work)) <= limit;

@@ -35,9 +35,9 @@ impl Measurements {
     /// The profile of the GPU. Its `caution` is policy, and is that of the built-in profile.
     pub fn profile(&self) -> Profile {
         let mut profile = self.isolated_figures();
-        // Each figure in turn takes a step if that helps, and the steps get ever finer.
+        // Coordinate descent: scale each figure in turn if that lowers the error, with shrinking steps.
         let mut least = self.misfit(&profile);
-        for step in (0..40).map(|round| 1.0 + 0.85_f64.powi(round)) {
+        for step in (0..40).map(|iteration| 1.0 + 0.85_f64.powi(iteration)) {
             for figure in ENTANGLED {
                 for factor in [step, 1.0 / step] {
                     let mut trial = profile.clone();
@@ -67,7 +67,7 @@ impl Measurements {
             .sum()
     }
 
-    /// A profile whose entangled figures are only a first guess.
+    /// A profile in which the figures that no experiment isolates are only a first guess.
     fn isolated_figures(&self) -> Profile {
         let caution = Profile::hopper().caution;
         let [first, second] = self.constant_levels();

@@ -31,7 +31,7 @@ pub(crate) struct Chase {
     pub threads: u32,
 }
 
-/// Just under one, so that the work neither overflows nor settles.
+/// Just under one, so that the work neither overflows nor converges.
 const DECAY: f32 = 0.9999;
 
 impl Chase {
@@ -50,9 +50,9 @@ impl Chase {
     }
 
     /// The instructions of a thread's loop: for each read a shift, a mask, itself and its work, and for
-    /// each round a count, a test and a branch.
+    /// each iteration a count, a test and a branch.
     pub fn instructions(self) -> f64 {
-        f64::from(self.reads * (3 + self.work) + 3 * self.rounds())
+        f64::from(self.reads * (3 + self.work) + 3 * self.iterations())
     }
 
     pub fn program(self) -> Result<Periodic> {
@@ -78,11 +78,11 @@ impl Chase {
             table,
             input,
             threads: self.threads,
-            scalars: [self.rounds(), 0],
+            scalars: [self.iterations(), 0],
         }))
     }
 
-    fn rounds(self) -> u32 {
+    fn iterations(self) -> u32 {
         self.reads.div_ceil(Self::UNROLL)
     }
 
@@ -101,12 +101,12 @@ impl Chase {
             and.b32 %t0, %thread, 31;
             cvt.rn.f32.u32 %lane, %t0;
             mov.f32 %sum, %lane;
-            round:
+            iteration:
             .pragma \"nounroll\";
             {steps}
             sub.u32 %count, %count, 1;
             setp.ne.u32 %p, %count, 0;
-            @%p bra round;
+            @%p bra iteration;
             mov.b32 %t0, %sum;
             xor.b32 %index, %index, %t0;"
         )

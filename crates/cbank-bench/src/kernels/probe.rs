@@ -1,4 +1,4 @@
-//! Latency: one warp at a time chases through a ring, and reads the SM's clock around each round.
+//! Latency: one warp at a time chases through a ring, and reads the SM's clock around each iteration.
 
 use anyhow::{Result, ensure};
 use cbank_model::{BANK_BYTES, WARP_SIZE};
@@ -18,7 +18,7 @@ pub(crate) struct Probe {
     pub lane_stride: u32,
     /// The reads between two looks at the clock.
     pub hops: u32,
-    pub rounds: u32,
+    pub iterations: u32,
     /// Blocks take turns, each with one warp.
     pub blocks: u32,
 }
@@ -26,15 +26,15 @@ pub(crate) struct Probe {
 /// One block's turn.
 pub(crate) struct Visit {
     pub sm: u32,
-    /// The cycles of each round.
-    pub rounds: Vec<f64>,
-    /// The cycles from the first round to the last.
+    /// The cycles of each iteration.
+    pub iterations: Vec<f64>,
+    /// The cycles from the first iteration to the last.
     pub span: u32,
 }
 
 /// The output starts with the count of turns that were handed out, and of those that are over.
 const COUNTERS: u32 = 2;
-/// A turn's record has the lanes' last indices, the SM, the span, and then the rounds.
+/// A turn's record has the lanes' last indices, the SM, the span, and then the iterations.
 const RECORD_HEAD: u32 = WARP_SIZE + 2;
 
 impl Probe {
@@ -46,12 +46,12 @@ impl Probe {
         addresses: 1,
         lane_stride: WORD_BYTES,
         hops: 128,
-        rounds: 10_001,
+        iterations: 10_001,
         blocks: 1,
     };
 
     pub fn program(self) -> Result<Program> {
-        // The same declaration for every ring saves compiling each.
+        // Rings of all sizes get the same declaration, so that they share one compiled kernel.
         let declared = match self.source {
             Source::Constant | Source::Global => BANK_BYTES as u32,
             _ => self.bytes,
@@ -62,17 +62,17 @@ impl Probe {
             table: self.ring(),
             input: self.starts().collect(),
             threads: WARP_SIZE,
-            scalars: [self.rounds, 0],
+            scalars: [self.iterations, 0],
         })
     }
 
     pub fn output_words(self) -> usize {
-        (COUNTERS + self.blocks * (RECORD_HEAD + self.rounds)) as usize
+        (COUNTERS + self.blocks * (RECORD_HEAD + self.iterations)) as usize
     }
 
     /// Checks an output, and returns its turns in the order that they ran.
     pub fn visits(self, output: &[u32]) -> Result<Vec<Visit>> {
-        let ends = repeated(&self.ring(), self.hops * self.rounds);
+        let ends = repeated(&self.ring(), self.hops * self.iterations);
         let expected = Vec::from_iter(self.starts().map(|start| ends[start as usize]));
         let (counters, records) = output.split_at(COUNTERS as usize);
         let visit = |record: &[u32]| {
@@ -80,14 +80,14 @@ impl Probe {
                 counters == [self.blocks; 2] && record.starts_with(&expected),
                 "the GPU's result differs from the host's in {self:?}"
             );
-            let rounds = record[RECORD_HEAD as usize..].iter();
+            let iterations = record[RECORD_HEAD as usize..].iter();
             Ok(Visit {
                 sm: record[WARP_SIZE as usize],
                 span: record[WARP_SIZE as usize + 1],
-                rounds: rounds.map(|&cycles| cycles.into()).collect(),
+                iterations: iterations.map(|&cycles| cycles.into()).collect(),
             })
         };
-        let records = records.chunks((RECORD_HEAD + self.rounds) as usize);
+        let records = records.chunks((RECORD_HEAD + self.iterations) as usize);
         records.map(visit).collect()
     }
 
@@ -101,8 +101,8 @@ impl Probe {
         (0..WARP_SIZE).map(move |lane| lane % self.addresses * self.lane_stride / WORD_BYTES)
     }
 
-    /// A block waits only for blocks that already hold a turn, and so are running. The first read of a
-    /// round depends on the clock (`%extra` is 0), and the clock follows a store of the last.
+    /// A block waits only for blocks that already hold a turn, and so are running. The first read of an
+    /// iteration depends on the clock (`%extra` is 0), and the clock follows a store of the last.
     fn body(self) -> String {
         let hop = self.source.hop("mul.wide.u32 %offset, %index, 4;");
         let hops = hop.repeat(self.hops as usize);
@@ -130,7 +130,7 @@ impl Probe {
             mov.u32 %t0, %smid;
             st.global.u32 [%record+{sm}], %t0;
             mov.u32 %start, %clock;
-            round:
+            iteration:
             .pragma \"nounroll\";
             mov.u32 %before, %clock;
             mad.lo.u32 %index, %before, %extra, %index;
@@ -142,7 +142,7 @@ impl Probe {
             add.s64 %record, %record, 4;
             sub.u32 %count, %count, 1;
             setp.ne.u32 %p, %count, 0;
-            @%p bra round;
+            @%p bra iteration;
             mov.u32 %after, %clock;
             sub.u32 %after, %after, %start;
             @%leads st.global.u32 [%mine+{span}], %after;

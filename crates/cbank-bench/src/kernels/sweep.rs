@@ -46,7 +46,7 @@ impl Form {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Sweep {
     pub form: Form,
-    /// A multiple of one unrolled round.
+    /// A multiple of one unrolled iteration.
     pub bytes: u32,
     /// The multiply-adds that use each coefficient.
     pub work: u32,
@@ -65,7 +65,7 @@ impl Sweep {
     }
 
     /// The PTX instructions for each read of an indexed loop with this much work, as the optimizer
-    /// counts them: the loop's own four are shared by a round.
+    /// counts them: the loop's own four are shared by an iteration.
     pub fn instructions_per_read(work: f64) -> f64 {
         work + 1.0 + 4.0 / f64::from(UNROLL)
     }
@@ -153,21 +153,21 @@ impl Sweep {
             // The sign of a thread's point is 0, which the compiler cannot know.
             Form::LaneIndexed => "shr.u32 %t0, %index, 31;\nmul.wide.u32 %offset, %t0, 4;",
             Form::UniformIndexed => "mov.u64 %offset, 0;",
-            // Nor can the optimizer know this 0, so it leaves the loads at one word each.
+            // The optimizer cannot prove that this is 0, so it does not merge the loads.
             Form::Global => "shr.u32 %t0, %extra, 31;\nmul.wide.u32 %offset, %t0, 4;",
         };
-        let (round, round_bytes) = (loads("%address", UNROLL), UNROLL * WORD_BYTES);
+        let (iteration, iteration_bytes) = (loads("%address", UNROLL), UNROLL * WORD_BYTES);
         format!(
             "{first_offset}
             add.s64 %address, %table, %offset;
             mov.u32 %t1, 0;
-            round:
+            iteration:
             .pragma \"nounroll\";
-            {round}
-            add.s64 %address, %address, {round_bytes};
-            add.s32 %t1, %t1, {round_bytes};
+            {iteration}
+            add.s64 %address, %address, {iteration_bytes};
+            add.s32 %t1, %t1, {iteration_bytes};
             setp.lt.s32 %p, %t1, %extra;
-            @%p bra round;"
+            @%p bra iteration;"
         )
     }
 }

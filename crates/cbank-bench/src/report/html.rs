@@ -1,6 +1,7 @@
 //! A report as one page that needs no other file.
 
-use super::{Report, Table, plot};
+use super::plot::{self, escaped};
+use super::{Report, Table};
 
 const STYLE: &str = "
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2330; background: #fff;
@@ -14,10 +15,6 @@ th, td { padding: .15rem .55rem; text-align: right; white-space: nowrap }
 th:first-child, td:first-child { text-align: left }
 tr:nth-child(even) { background: #f3f5f8 }
 svg { max-width: 100%; font-size: 12px; fill: #4a5365 }";
-
-pub(super) fn escaped(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;")
-}
 
 fn elements(tag: &str, texts: &[String]) -> String {
     let element = |text: &String| format!("<{tag}>{}</{tag}>", escaped(text));

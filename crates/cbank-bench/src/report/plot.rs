@@ -1,7 +1,6 @@
 //! A table's columns as curves in SVG: the rows evenly spaced, and the figures on a logarithmic axis.
 
 use super::Table;
-use super::html::escaped;
 
 const WIDTH: f64 = 600.0;
 const HEIGHT: f64 = 330.0;
@@ -84,6 +83,11 @@ pub(super) fn svg(table: &Table) -> String {
     format!(
         "<svg role=\"img\" width=\"{WIDTH}\" viewBox=\"0 0 {WIDTH} {HEIGHT}\"><title>{title}</title>\n{parts}</svg>\n"
     )
+}
+
+/// Text as it stands in an element of SVG or HTML.
+pub(super) fn escaped(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;")
 }
 
 #[cfg(test)]

@@ -5,10 +5,11 @@ mod contents;
 mod elf;
 mod functions;
 mod info;
+mod layout;
 mod lines;
 mod reads;
 
-use crate::{Arch, Error, Layout};
+use crate::{Arch, Error};
 pub use banks::BankSymbol;
 pub(crate) use banks::{LITERAL_BANK, PARAM_BANK, USER_BANK};
 pub(crate) use contents::Contents;
@@ -77,11 +78,6 @@ impl<'a> Cubin<'a> {
     /// The kernels and device functions, one for each `.text.<name>` section.
     pub fn functions(&self) -> &[Function] {
         &self.functions
-    }
-
-    /// What it keeps in each constant bank.
-    pub fn layout(&self) -> Result<Layout, Error> {
-        banks::read(self)
     }
 
     /// The variables in bank 3, by offset. Unlike [`layout`](Self::layout), it decodes no code.

@@ -75,7 +75,7 @@ fn add_operands(words: impl Iterator<Item = u128>, layout: &Layout, uses: &mut U
                 uses.symbols
                     .extend(layout.symbols_within(operand.offset, operand.bytes));
             }
-            // The register may hold a table's own offset, so the encoded one proves nothing.
+            // The register may hold a table's own offset, so the encoded offset does not identify the table.
             (USER_BANK, true) => reaches_any_symbol = true,
             (PARAM_BANK, false) => {
                 let slot = driver_area::slot_at(arch, operand.offset);

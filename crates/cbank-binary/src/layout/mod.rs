@@ -2,11 +2,12 @@
 
 mod from_ptx;
 mod program;
+mod read;
 pub(crate) mod uses;
 
 use rustc_hash::FxHashMap;
 
-use crate::{Arch, Cubin, Entry, EntryKind, Error};
+use crate::{Arch, EntryKind};
 pub use program::{Copies, LinkTotal, SymbolId, copies, link_totals};
 
 /// The size of a constant bank.
@@ -109,23 +110,6 @@ pub enum Tracing {
 }
 
 impl Layout {
-    /// Decompresses and reads one module. [`Unit::trace_through_ptx`](crate::Unit::trace_through_ptx)
-    /// can then complete the reads that a cubin alone does not tell.
-    pub fn of(entry: &Entry) -> Result<Self, Error> {
-        let layout = match entry.kind() {
-            EntryKind::Ptx => {
-                let text = entry.text()?;
-                from_ptx::read(&cbank_ptx::Module::parse(&text)?)?
-            }
-            _ => Cubin::parse(&entry.bytes()?)?.layout()?,
-        };
-        // Only the fatbin records that a cubin is for a family.
-        Ok(Self {
-            arch: entry.arch(),
-            ..layout
-        })
-    }
-
     /// The kernels that are known to read a symbol, given by its index.
     pub fn readers(&self, symbol: usize) -> impl Iterator<Item = &Kernel> {
         self.kernels

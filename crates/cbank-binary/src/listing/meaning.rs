@@ -83,7 +83,7 @@ impl Scope<'_> {
     }
 
     /// The register may hold a table's own offset as well as the index, so the printed offset
-    /// settles nothing unless there is only one table that the function can read.
+    /// identifies a table only if the function can read no other.
     fn indexed_table(&self, offset: i64, register: &str) -> String {
         let Layout {
             symbols,

@@ -115,7 +115,7 @@ impl Transfer {
         }
     }
 
-    /// A graph reads its source anew at each launch, so the bytes of now say nothing.
+    /// A graph reads its source anew at each launch, so the present bytes need not be the ones that it copies.
     pub fn in_graph(&self) -> Work {
         opaque_write(self.target, self.size)
     }

@@ -99,7 +99,7 @@ pub fn handler(name: &str) -> Option<fn(&Call)> {
 fn load(call: &Call, image: Cow<'static, [u8]>) {
     let mut known = log::lock(&KNOWN);
     let module = call.arguments.output(0);
-    // A context's end unloads its modules with no call, and their handles come back.
+    // Destroying a context unloads its modules with no call, and the driver reuses their handles.
     known.forget(module);
     known.images.insert(module, Some(image));
 }

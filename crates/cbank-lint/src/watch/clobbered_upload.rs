@@ -5,7 +5,7 @@
 
 use std::rc::Rc;
 
-use cbank_trace::{Access, Origin, Stream, Upload};
+use cbank_trace::{Access, Stream, Submitter, Upload};
 
 use super::tally::{self, Hit, Story};
 use crate::Rule;
@@ -26,7 +26,7 @@ pub(super) struct History {
 }
 
 struct Claim {
-    origin: Origin,
+    submitter: Submitter,
     upload: Upload,
     /// Whether any launch read the symbol while this was in place.
     was_read: bool,
@@ -35,7 +35,7 @@ struct Claim {
 
 #[derive(Clone)]
 struct Replacement {
-    origin: Origin,
+    submitter: Submitter,
     upload: Upload,
     surely_differs: bool,
     /// Whether its caller has launched since it first replaced the claim, as one with values of its own does.
@@ -44,10 +44,10 @@ struct Replacement {
 
 /// Launches that read a replacement instead of their caller's upload.
 struct Clobber {
-    origin: Origin,
+    submitter: Submitter,
     upload: Upload,
     replacement: Replacement,
-    launcher: Origin,
+    launcher: Submitter,
     kernel: Rc<str>,
     times: usize,
 }
@@ -66,12 +66,12 @@ impl History {
         if access.symbol.is_arena {
             return;
         }
-        let origin = access.origin;
+        let submitter = access.submitter;
         // A caller that uploads in several parts keeps them all until it launches.
         self.claims.retain(|claim| {
             let is_over =
                 claim.was_read || claim.replacement.is_some() || claim.upload.overlaps(upload);
-            !(is_over && is_same_caller(claim.origin, origin))
+            !(is_over && is_same_caller(claim.submitter, submitter))
         });
         for claim in self
             .claims
@@ -81,9 +81,9 @@ impl History {
             let agrees = claim.upload.agrees_with(upload);
             if agrees != Some(true) {
                 let earlier = claim.replacement.as_ref();
-                let was_used = earlier.is_some_and(|it| it.was_used && it.origin == origin);
+                let was_used = earlier.is_some_and(|it| it.was_used && it.submitter == submitter);
                 claim.replacement = Some(Replacement {
-                    origin,
+                    submitter,
                     upload: upload.clone(),
                     surely_differs: agrees.is_some(),
                     was_used,
@@ -102,7 +102,7 @@ impl History {
         }
         let upload = upload.clone();
         self.claims.push(Claim {
-            origin,
+            submitter,
             upload,
             was_read: false,
             replacement: None,
@@ -110,33 +110,33 @@ impl History {
     }
 
     pub fn read(&mut self, access: &Access, kernel: &Rc<str>, report: &mut dyn FnMut(Hit)) {
-        let launcher = access.origin;
+        let launcher = access.submitter;
         // A pool of threads hands a stream from one to the next.
         let goes_by_stream = !is_default(launcher.stream)
             && !self
                 .claims
                 .iter()
-                .any(|it| it.origin.thread == launcher.thread);
+                .any(|it| it.submitter.thread == launcher.thread);
         let own = self
             .claims
             .iter()
             .rev()
             .filter(|claim| match goes_by_stream {
-                true => claim.origin.stream == launcher.stream,
-                false => claim.origin.thread == launcher.thread,
+                true => claim.submitter.stream == launcher.stream,
+                false => claim.submitter.thread == launcher.thread,
             });
         let clobbered = own.filter_map(|claim| {
             let replacement = claim.replacement.as_ref()?;
             let is_whole = claim.upload.bytes == (0..access.symbol.size);
             // A part that has been read and then gets another owner is a slot being reused.
-            (is_anothers(claim.origin, replacement.origin, launcher)
+            (is_anothers(claim.submitter, replacement.submitter, launcher)
                 && (is_whole || !claim.was_read))
                 .then(|| (claim, replacement, grade(claim, replacement, launcher)))
         });
         let worst = clobbered.min_by_key(|it| it.2);
         let worst = worst.map(|(claim, replacement, grade)| {
             let clobber = Clobber {
-                origin: claim.origin,
+                submitter: claim.submitter,
                 upload: claim.upload.clone(),
                 replacement: replacement.clone(),
                 launcher,
@@ -145,7 +145,7 @@ impl History {
             };
             (clobber, grade)
         });
-        let is_proved = |it: &mut Clobber| it.replacement.is_for(launcher, it.origin);
+        let is_proved = |it: &mut Clobber| it.replacement.is_for(launcher, it.submitter);
         for clobber in self.suspects.extract_if(.., is_proved) {
             clobber.report(access, Grade::Warning, report);
         }
@@ -158,14 +158,14 @@ impl History {
         for claim in &mut self.claims {
             match &mut claim.replacement {
                 None => claim.was_read = true,
-                Some(it) => it.was_used |= it.is_for(launcher, claim.origin),
+                Some(it) => it.was_used |= it.is_for(launcher, claim.submitter),
             }
         }
     }
 
     fn suspect(&mut self, new: Clobber) {
         let is_repeat = |it: &&mut Clobber| {
-            it.kernel == new.kernel && it.replacement.origin == new.replacement.origin
+            it.kernel == new.kernel && it.replacement.submitter == new.replacement.submitter
         };
         if let Some(first) = self.suspects.iter_mut().find(is_repeat) {
             first.times += 1;
@@ -180,8 +180,8 @@ impl History {
 
 impl Replacement {
     /// Whether a launch is its caller's, by whatever tells that caller from the one it `replaced`.
-    fn is_for(&self, launcher: Origin, replaced: Origin) -> bool {
-        let Origin { thread, stream, .. } = self.origin;
+    fn is_for(&self, launcher: Submitter, replaced: Submitter) -> bool {
+        let Submitter { thread, stream, .. } = self.submitter;
         if thread == launcher.thread {
             return thread != replaced.thread || stream == launcher.stream || is_default(stream);
         }
@@ -195,13 +195,13 @@ fn is_default(stream: Stream) -> bool {
     !matches!(stream, Stream::Created(_))
 }
 
-fn is_same_caller(first: Origin, second: Origin) -> bool {
+fn is_same_caller(first: Submitter, second: Submitter) -> bool {
     first.thread == second.thread && first.stream == second.stream
 }
 
 /// Whether the second upload is further from the launch than the first, in its thread or its stream.
-fn is_anothers(first: Origin, second: Origin, launcher: Origin) -> bool {
-    let shares = |upload: Origin| {
+fn is_anothers(first: Submitter, second: Submitter, launcher: Submitter) -> bool {
+    let shares = |upload: Submitter| {
         (
             upload.thread == launcher.thread,
             upload.stream == launcher.stream,
@@ -211,10 +211,10 @@ fn is_anothers(first: Origin, second: Origin, launcher: Origin) -> bool {
     first != second && first.0 >= second.0 && first.1 >= second.1
 }
 
-fn grade(claim: &Claim, replacement: &Replacement, launcher: Origin) -> Grade {
+fn grade(claim: &Claim, replacement: &Replacement, launcher: Submitter) -> Grade {
     // Within one thread, only the streams that it created stand for callers.
-    let is_one_caller = replacement.origin.thread == launcher.thread
-        && (is_default(claim.origin.stream) || is_default(replacement.origin.stream));
+    let is_one_caller = replacement.submitter.thread == launcher.thread
+        && (is_default(claim.submitter.stream) || is_default(replacement.submitter.stream));
     if is_one_caller || claim.was_read && !replacement.was_used {
         Grade::Note(UPDATE)
     } else if !replacement.surely_differs {
@@ -244,7 +244,7 @@ impl Clobber {
 
     fn story(&self, access: &Access) -> Story {
         let (symbol, kernel, replacement) = (access.symbol, &self.kernel, &self.replacement);
-        let (caller, hold) = match replacement.origin.thread == self.launcher.thread {
+        let (caller, hold) = match replacement.submitter.thread == self.launcher.thread {
             true => ("stream", "or enqueue each launch right after its upload"),
             false => (
                 "thread",
@@ -262,8 +262,8 @@ impl Clobber {
                 symbol.name
             ),
             steps: vec![
-                tally::uploads(self.origin, &self.upload, symbol),
-                tally::uploads(replacement.origin, &replacement.upload, symbol) + values,
+                tally::uploads(self.submitter, &self.upload, symbol),
+                tally::uploads(replacement.submitter, &replacement.upload, symbol) + values,
                 tally::launches(self.launcher, kernel),
             ],
             fixes: vec![

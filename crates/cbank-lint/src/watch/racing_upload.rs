@@ -8,7 +8,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use cbank_trace::{Access, Origin, Stamp, Upload};
+use cbank_trace::{Access, Stamp, Submitter, Upload};
 
 use super::tally::{self, Hit, Story};
 use crate::Rule;
@@ -35,7 +35,7 @@ pub(super) struct History {
 
 struct PastUpload {
     upload: Upload,
-    origin: Origin,
+    submitter: Submitter,
     stamp: Stamp,
     /// The first of the uploads of these same bytes that it stands for.
     first: Stamp,
@@ -45,7 +45,7 @@ struct PastUpload {
 
 struct PastRead {
     kernel: Rc<str>,
-    origin: Origin,
+    submitter: Submitter,
     stamp: Stamp,
     version: u64,
 }
@@ -70,9 +70,9 @@ impl History {
         racing.dedup_by_key(|read| &read.kernel);
         for read in racing {
             let steps = || {
-                let second = tally::uploads(access.origin, upload, access.symbol);
+                let second = tally::uploads(access.submitter, upload, access.symbol);
                 vec![
-                    tally::launches(read.origin, &read.kernel),
+                    tally::launches(read.submitter, &read.kernel),
                     second + ", which does not wait for that launch",
                 ]
             };
@@ -90,9 +90,9 @@ impl History {
         let graded = racing.map(|past| (past, self.doubt(access, past)));
         if let Some((past, doubt)) = graded.min_by_key(|(_, doubt)| doubt.is_some()) {
             let steps = || {
-                let second = tally::launches(access.origin, kernel);
+                let second = tally::launches(access.submitter, kernel);
                 vec![
-                    tally::uploads(past.origin, &past.upload, access.symbol),
+                    tally::uploads(past.submitter, &past.upload, access.symbol),
                     second + ", which does not wait for that upload",
                 ]
             };
@@ -105,7 +105,7 @@ impl History {
         });
         self.reads.push(PastRead {
             kernel: kernel.clone(),
-            origin: access.origin,
+            submitter: access.submitter,
             stamp: access.stamp,
             version: self.version,
         });
@@ -154,7 +154,7 @@ impl History {
         });
         self.uploads.push(PastUpload {
             upload: upload.clone(),
-            origin: access.origin,
+            submitter: access.submitter,
             stamp: access.stamp,
             first,
             version: self.version,

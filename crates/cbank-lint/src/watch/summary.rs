@@ -121,8 +121,8 @@ impl Usage {
             Action::Upload(_) => self.uploads += 1,
             _ => self.launches += 1,
         }
-        self.threads.insert(access.origin.thread.into());
-        self.streams.insert(match access.origin.stream {
+        self.threads.insert(access.submitter.thread.into());
+        self.streams.insert(match access.submitter.stream {
             Stream::Created(number) => number.into(),
             Stream::PerThread(thread) => 1 << 32 | u64::from(thread),
             _ => 0,

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use cbank_trace::{Access, Origin, Symbol, Upload};
+use cbank_trace::{Access, Submitter, Symbol, Upload};
 
 use crate::wording::count;
 use crate::{Finding, Rule, Severity};
@@ -77,33 +77,33 @@ fn finding(program: &str, hit: &Hit, severity: Severity) -> Finding {
     }
 }
 
-fn place(origin: Origin) -> String {
-    let graph = if origin.is_in_graph {
+fn place(submitter: Submitter) -> String {
+    let graph = if submitter.is_in_graph {
         "a graph in "
     } else {
         ""
     };
-    format!("in {graph}{}", origin.stream)
+    format!("in {graph}{}", submitter.stream)
 }
 
-pub(super) fn uploads(origin: Origin, upload: &Upload, symbol: &Symbol) -> String {
+pub(super) fn uploads(submitter: Submitter, upload: &Upload, symbol: &Symbol) -> String {
     let bytes = count((upload.bytes.end - upload.bytes.start) as usize, "byte");
     let offset = match upload.bytes.start {
         0 => String::new(),
         start => format!(" at offset {start}"),
     };
-    let (thread, name) = (origin.thread, &symbol.name);
+    let (thread, name) = (submitter.thread, &symbol.name);
     format!(
         "thread {thread} uploads {bytes} to `{name}`{offset} {}",
-        place(origin)
+        place(submitter)
     )
 }
 
-pub(super) fn launches(origin: Origin, kernel: &str) -> String {
+pub(super) fn launches(submitter: Submitter, kernel: &str) -> String {
     format!(
         "thread {} launches `{kernel}` {}",
-        origin.thread,
-        place(origin)
+        submitter.thread,
+        place(submitter)
     )
 }
 

@@ -4,7 +4,7 @@
 
 use std::rc::Rc;
 
-use cbank_trace::{Access, Origin, Symbol, Upload};
+use cbank_trace::{Access, Submitter, Symbol, Upload};
 
 use super::tally::{self, Hit, Story};
 use crate::Rule;
@@ -15,14 +15,14 @@ const POINTED_TO: &str = "the program holds this copy's address, so a kernel may
 
 #[derive(Default)]
 pub(super) struct History {
-    first_upload: Option<(Origin, Upload, u64)>,
+    first_upload: Option<(Submitter, Upload, u64)>,
     early_reads: Vec<EarlyRead>,
 }
 
 /// One kernel's launches before any upload.
 struct EarlyRead {
     kernel: Rc<str>,
-    origin: Origin,
+    submitter: Submitter,
     moment: u64,
     times: usize,
 }
@@ -31,7 +31,7 @@ impl History {
     /// `moment` counts the process's accesses.
     pub fn upload(&mut self, access: &Access, upload: &Upload, moment: u64) {
         self.first_upload
-            .get_or_insert_with(|| (access.origin, upload.clone(), moment));
+            .get_or_insert_with(|| (access.submitter, upload.clone(), moment));
     }
 
     pub fn read(&mut self, access: &Access, kernel: &Rc<str>, moment: u64) {
@@ -40,7 +40,7 @@ impl History {
                 Some(read) => read.times += 1,
                 None => self.early_reads.push(EarlyRead {
                     kernel: kernel.clone(),
-                    origin: access.origin,
+                    submitter: access.submitter,
                     moment,
                     times: 1,
                 }),
@@ -87,20 +87,20 @@ impl History {
 
 fn story(symbol: &Symbol, read: &EarlyRead, written: Option<(&Symbol, &History)>) -> Story {
     let copy = |it: &Symbol| format!("the copy of module {} on device {}", it.module, it.device);
-    let launch = tally::launches(read.origin, &read.kernel);
+    let launch = tally::launches(read.submitter, &read.kernel);
     let mut steps = vec![format!("{launch}, which reads {}", copy(symbol))];
     let mut fix = "upload it before this launch, unless zero is meant";
     if let Some((
         other,
         History {
-            first_upload: Some((origin, upload, moment)),
+            first_upload: Some((submitter, upload, moment)),
             ..
         },
     )) = written
     {
         let step = format!(
             "{}, which fills {}",
-            tally::uploads(*origin, upload, other),
+            tally::uploads(*submitter, upload, other),
             copy(other)
         );
         steps.insert(usize::from(*moment > read.moment), step);

@@ -4,8 +4,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::BlockId;
-use super::graph::Block;
+use super::graph::{Block, BlockId};
 
 #[derive(Debug)]
 pub(super) struct Dominators {

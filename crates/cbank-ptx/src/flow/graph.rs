@@ -4,8 +4,10 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::BlockId;
 use crate::{Code, Instruction, InstructionId};
+
+/// A block's index. Blocks are numbered in reverse post-order, so only a loop's back edge leads to a lower one.
+pub type BlockId = usize;
 
 #[derive(Debug, Default)]
 pub(super) struct Block {

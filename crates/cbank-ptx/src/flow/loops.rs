@@ -1,8 +1,7 @@
 //! Natural loops and how they nest.
 
 use super::dominators::Dominators;
-use super::graph::Block;
-use super::{BlockId, Flow};
+use super::graph::{Block, BlockId};
 use crate::{Code, Error, MAX_NESTING};
 
 /// A loop's index. A loop comes before the loops around it.
@@ -11,7 +10,7 @@ pub type LoopId = usize;
 /// A cycle that is entered only through its header.
 #[derive(Debug)]
 pub struct Loop {
-    /// The block that starts every round.
+    /// The block that starts every iteration.
     pub header: BlockId,
     /// The loop around it.
     pub parent: Option<LoopId>,
@@ -21,9 +20,9 @@ pub struct Loop {
 
 #[derive(Debug)]
 pub(super) struct Loops {
-    all: Vec<Loop>,
-    innermost: Vec<Option<LoopId>>,
-    irreducible: bool,
+    pub all: Vec<Loop>,
+    pub innermost: Vec<Option<LoopId>>,
+    pub irreducible: bool,
 }
 
 impl Loops {
@@ -88,22 +87,5 @@ impl Loop {
     /// Whether a block is in this loop, or in one inside it.
     pub fn contains(&self, block: BlockId) -> bool {
         self.blocks.binary_search(&block).is_ok()
-    }
-}
-
-impl Flow {
-    /// Every loop.
-    pub fn loops(&self) -> &[Loop] {
-        &self.loops.all
-    }
-
-    /// The loops around a block, innermost first.
-    pub fn loops_around(&self, block: BlockId) -> impl Iterator<Item = LoopId> {
-        std::iter::successors(self.loops.innermost[block], |&id| self.loops.all[id].parent)
-    }
-
-    /// Whether some cycle has two entries, and so is not among the loops.
-    pub fn is_irreducible(&self) -> bool {
-        self.loops.irreducible
     }
 }

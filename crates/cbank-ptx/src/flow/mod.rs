@@ -1,5 +1,6 @@
 //! Control flow and data flow within one function.
 
+mod assignments;
 mod dominators;
 mod graph;
 mod loops;
@@ -8,15 +9,13 @@ mod values;
 use std::ops::Range;
 
 use crate::{Code, Error, InstructionId};
+use assignments::Assignments;
 use dominators::Dominators;
 use graph::Block;
+pub use graph::BlockId;
 use loops::Loops;
 pub use loops::{Loop, LoopId};
-use values::Assignments;
 pub use values::Value;
-
-/// A block's index. Blocks are numbered in reverse post-order, so only a loop's edge leads downwards.
-pub type BlockId = usize;
 
 /// The control-flow graph of one function. Code that cannot be reached is in no block.
 ///
@@ -81,5 +80,20 @@ impl Flow {
     /// Whether every path to `block` passes `dominator`.
     pub fn dominates(&self, dominator: BlockId, block: BlockId) -> bool {
         self.dominators.dominates(dominator, block)
+    }
+
+    /// Every loop.
+    pub fn loops(&self) -> &[Loop] {
+        &self.loops.all
+    }
+
+    /// The loops around a block, innermost first.
+    pub fn loops_around(&self, block: BlockId) -> impl Iterator<Item = LoopId> {
+        std::iter::successors(self.loops.innermost[block], |&id| self.loops.all[id].parent)
+    }
+
+    /// Whether some cycle has two entries, and so is not among the loops.
+    pub fn is_irreducible(&self) -> bool {
+        self.loops.irreducible
     }
 }

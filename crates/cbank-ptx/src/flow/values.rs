@@ -1,15 +1,13 @@
 //! Which assignment of a register each use sees: static single assignment, built on demand.
 //!
-//! Compilers assign most registers once, and those need no work. Merges are placed only for a register
+//! Compilers assign most registers once, and those need no work. Phis are placed only for a register
 //! that is asked about and has no single assignment that dominates the use.
 
-use std::cell::OnceCell;
-
 use rustc_hash::FxHashSet;
-use smallvec::SmallVec;
 
+use super::assignments::Site;
 use super::{BlockId, Flow};
-use crate::{Code, InstructionId, Register};
+use crate::{InstructionId, Register};
 
 /// What a register holds at some point.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -21,41 +19,6 @@ pub enum Value {
     Assigned(InstructionId, Register),
     /// What it held in whichever predecessor of this block ran: a phi.
     Merged(BlockId, Register),
-}
-
-#[derive(Debug)]
-pub(super) struct Assignments {
-    /// For each register, the reachable instructions that write it, in rising order.
-    writers: Vec<SmallVec<[u32; 2]>>,
-    /// For each register, where its value changes, in the dominator tree's pre-order.
-    sites: Vec<OnceCell<Box<[Site]>>>,
-    frontiers: OnceCell<Vec<SmallVec<[BlockId; 2]>>>,
-}
-
-#[derive(Debug)]
-struct Site {
-    block: BlockId,
-    merges: bool,
-    /// The nearest other site that dominates this one.
-    parent: Option<usize>,
-}
-
-impl Assignments {
-    pub fn new(code: &Code, block_of: &[Option<u32>]) -> Self {
-        let mut writers = vec![SmallVec::new(); code.register_count()];
-        for (id, instruction) in code.instructions.iter().enumerate() {
-            if block_of[id].is_some() {
-                for register in instruction.written() {
-                    writers[register.index()].push(id as u32);
-                }
-            }
-        }
-        Self {
-            sites: writers.iter().map(|_| OnceCell::new()).collect(),
-            writers,
-            frontiers: OnceCell::new(),
-        }
-    }
 }
 
 impl Flow {
