@@ -1,11 +1,10 @@
 //! Copies and memsets: what each one writes, and what its call waits for.
 
-use crate::calls::unseen;
-use crate::driver::{self, Memory};
+use super::call::{Call, finish_all_contexts, unseen};
+use super::driver::{self, Memory};
+use super::modules;
 use crate::event::{Blind, Contents, Wait, Work};
-use crate::modules;
 use crate::raw::Words;
-use crate::watch::Call;
 
 const HOST: u32 = 1;
 const DEVICE: u32 = 2;
@@ -116,7 +115,7 @@ impl Transfer {
         }
     }
 
-    /// A graph reads its source anew at each launch, so the bytes of now say nothing.
+    /// A graph reads its source anew at each launch, so the present bytes need not be the ones that it copies.
     pub fn in_graph(&self) -> Work {
         opaque_write(self.target, self.size)
     }
@@ -151,7 +150,7 @@ impl Transfer {
     /// It is ordered against both contexts' work. Taking it as a wait for all of them can hide a
     /// race, and never invents one.
     fn between_contexts(&self, call: &Call) {
-        crate::watch::finish_all_contexts();
+        finish_all_contexts();
         call.enqueue(0, self.work(), Wait::ForThis);
     }
 
