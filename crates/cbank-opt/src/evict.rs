@@ -107,6 +107,9 @@ fn check(
             ..Allowance::default()
         })
     };
+    for (id, _) in program.bodies().filter(|&(id, _)| allowance(id).is_some()) {
+        limits.entry(id).or_default().most = verifier.standing_limit(id, &before);
+    }
     let pins = verifier.pin(
         program
             .bodies()
