@@ -33,7 +33,6 @@ mod baseline;
 mod error;
 mod finding;
 mod gap;
-mod pointers;
 mod render;
 mod report;
 mod rule;

@@ -1,32 +1,22 @@
 //! One PTX module as the rules see it: its functions, and where their instructions came from.
 
-use std::cell::OnceCell;
-
+use cbank_analysis::{Body, Program};
 use cbank_model::Profile;
-use cbank_ptx::{
-    Code, Error, Flow, Instruction, InstructionId, Location, LoopId, Module, Register,
-};
-use smallvec::SmallVec;
+use cbank_ptx::{Error, Function, Instruction, InstructionId, Location, LoopId, Module, Register};
 
 use crate::finding::Position;
+use crate::screen;
 
 pub(crate) struct Subject<'a> {
     /// The file that was checked.
     pub input: &'a str,
     /// What to call the PTX.
     name: &'a str,
-    pub module: Module<'a>,
+    pub module: &'a Module<'a>,
+    pub program: Program<'a, 'a>,
     pub profile: Profile,
     /// The functions that have a body, by the line of their header.
     by_line: Vec<usize>,
-    bodies: Vec<OnceCell<Body<'a>>>,
-}
-
-/// One function, resolved.
-pub(crate) struct Body<'a> {
-    pub code: Code<'a>,
-    flow: Flow,
-    readers: OnceCell<Vec<SmallVec<[u32; 2]>>>,
 }
 
 /// One instruction.
@@ -37,41 +27,37 @@ pub(crate) struct Site<'s, 'a> {
 }
 
 impl<'a> Subject<'a> {
-    pub fn parse(
-        input: &'a str,
-        name: &'a str,
-        ptx: &'a str,
+    /// Resolves the functions that hold one of `lines`, those with a stack, and all that those may call.
+    pub fn new(
+        (input, name): (&'a str, &'a str),
+        module: &'a Module<'a>,
+        lines: impl Iterator<Item = u32>,
         profile: &Profile,
     ) -> Result<Self, Error> {
-        let module = Module::parse(ptx)?;
         let functions = &module.functions;
         let mut by_line: Vec<_> = (0..functions.len())
             .filter(|&id| functions[id].body.is_some())
             .collect();
         by_line.sort_by_key(|&id| functions[id].line);
-        let bodies = functions.iter().map(|_| OnceCell::new()).collect();
+        let has_stack = |it: &Function| {
+            it.body
+                .is_some_and(|it| screen::has_stack(it.of(module.source)))
+        };
+        let mut wanted: Vec<bool> = functions.iter().map(has_stack).collect();
+        let follows_calls = wanted.contains(&true);
+        for id in lines.filter_map(|line| function_at(module, &by_line, line)) {
+            wanted[id] = true;
+        }
         Ok(Self {
             input,
             name,
-            profile: profile.for_arch(module.arch),
             module,
+            program: Program::new(module, |id, it| {
+                wanted[id] || (follows_calls && !it.is_kernel)
+            })?,
+            profile: profile.for_arch(module.arch),
             by_line,
-            bodies,
         })
-    }
-
-    /// Resolves a function on first use.
-    pub fn body(&self, function: usize) -> Result<&Body<'a>, Error> {
-        if let Some(body) = self.bodies[function].get() {
-            return Ok(body);
-        }
-        let code = Code::new(&self.module, &self.module.functions[function])?;
-        let (flow, readers) = (Flow::new(&code)?, OnceCell::new());
-        Ok(self.bodies[function].get_or_init(|| Body {
-            code,
-            flow,
-            readers,
-        }))
     }
 
     /// The instruction on a line that the plan names. Of several, the first that is `preferred`.
@@ -79,19 +65,15 @@ impl<'a> Subject<'a> {
         &self,
         line: u32,
         preferred: impl Fn(&Instruction) -> bool,
-    ) -> Result<Option<Site<'_, 'a>>, Error> {
-        let following = self
-            .by_line
-            .partition_point(|&id| self.module.functions[id].line <= line);
-        let Some(index) = following.checked_sub(1) else {
-            return Ok(None);
-        };
-        let body = self.body(self.by_line[index])?;
+    ) -> Option<Site<'_, 'a>> {
+        let body = self
+            .program
+            .find_body(function_at(self.module, &self.by_line, line)?)?;
         let instructions = &body.code.instructions;
         let on_line = instructions.partition_point(|it| it.line < line)
             ..instructions.partition_point(|it| it.line <= line);
         let id = on_line.min_by_key(|&id| !preferred(&instructions[id]));
-        Ok(id.map(|id| Site { body, id }))
+        id.map(|id| Site { body, id })
     }
 
     /// Where an instruction is in the CUDA source, or else in the PTX.
@@ -142,32 +124,9 @@ impl<'a> Subject<'a> {
     }
 }
 
-impl<'a> Body<'a> {
-    /// The instructions that read a register.
-    pub fn readers(&self, register: Register) -> impl Iterator<Item = Site<'_, 'a>> {
-        let readers = self.readers.get_or_init(|| {
-            let mut readers = vec![SmallVec::new(); self.code.register_count()];
-            for (id, instruction) in (0..).zip(&self.code.instructions) {
-                for register in instruction.sources().iter().flat_map(|it| it.registers()) {
-                    readers[register.index()].push(id);
-                }
-            }
-            readers
-        });
-        readers[register.index()].iter().map(|&id| Site {
-            body: self,
-            id: id as usize,
-        })
-    }
-
-    pub fn sites(&self) -> impl Iterator<Item = Site<'_, 'a>> {
-        (0..self.code.instructions.len()).map(|id| Site { body: self, id })
-    }
-
-    pub fn instructions_in(&self, id: LoopId) -> impl Iterator<Item = &Instruction<'a>> {
-        let blocks = self.flow.loops()[id].blocks.iter();
-        blocks.flat_map(|&block| &self.code.instructions[self.flow.instructions(block)])
-    }
+fn function_at(module: &Module, by_line: &[usize], line: u32) -> Option<usize> {
+    let following = by_line.partition_point(|&id| module.functions[id].line <= line);
+    Some(by_line[following.checked_sub(1)?])
 }
 
 impl<'s, 'a> Site<'s, 'a> {
@@ -181,6 +140,13 @@ impl<'s, 'a> Site<'s, 'a> {
         flow.block_of(self.id)
             .into_iter()
             .flat_map(|block| flow.loops_around(block))
+    }
+
+    /// The instructions that read a register of its function.
+    pub fn readers(self, register: Register) -> impl Iterator<Item = Self> {
+        self.body
+            .readers(register)
+            .map(move |id| Self { id, ..self })
     }
 
     /// The one instruction that gave a register the value that it has here.

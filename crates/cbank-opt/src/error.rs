@@ -36,18 +36,6 @@ impl Error {
         }
     }
 
-    pub(crate) fn blamed_on_rewrite(self) -> Self {
-        match self.kind {
-            ErrorKind::InputRejected => {
-                let message = self
-                    .message
-                    .replacen("the input", "the module after its spill", 1);
-                Self::new(ErrorKind::RewriteRejected, self.line, message)
-            }
-            _ => self,
-        }
-    }
-
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.kind

@@ -29,44 +29,41 @@
 //! Only a compiler can tell how many registers a kernel needs, and whether a loop is on the sweep cliff.
 //! [`optimize`] asks the CUDA driver's, if there is one. [`optimize_with`] takes another, such as [`Ptxas`].
 
-// The flow is `program` -> `survey` -> `choose` -> `rewrite` -> `verify`, and `optimize` runs it.
-// Proofs are kept apart from estimates: `address`, `legality` and `verify` decide what may be done and
-// never guess, while `lanes`, `choose` and `staging` decide what is worth doing and may be wrong.
-mod address;
-mod address_uses;
-mod assembler;
-mod choose;
-mod driver;
+// Each group uses only those above it. `docs/architecture.md` draws the flow.
+// What the caller gives and gets:
 mod error;
-mod evict;
-mod guard;
-mod lanes;
-mod legality;
-mod load;
-mod merge;
-mod optimize;
 mod options;
-mod overflow;
 mod plan;
-mod program;
-mod reason;
-mod recursion;
-mod rewrite;
-mod settle;
-mod staging;
-mod strays;
-mod survey;
-mod sweep;
-#[doc(hidden)]
-pub mod tuning;
-mod verify;
 
-pub use assembler::{Assembler, Assembly, Ptxas};
+// What every pass uses:
+mod access;
+mod assembler;
+mod emit;
+mod job;
+mod validate;
+
+// The placements, and the choice among them:
+mod place;
+mod select;
+
+// The passes, and their order:
+mod pipeline;
+mod relocate;
+mod spill;
+
+pub mod tuning;
+
+pub use assembler::assembly::{Assembler, Assembly};
+pub use assembler::driver::Driver;
+pub use assembler::ptxas::Ptxas;
 pub use cbank_model::Placement;
-pub use driver::Driver;
 pub use error::{Error, ErrorKind};
-pub use lanes::Runs;
-pub use optimize::{Optimized, optimize, optimize_module, optimize_unvalidated, optimize_with};
-pub use options::{Block, Options, Place, Profile};
-pub use plan::{Addresses, Culprit, Note, Overrun, Plan, PlannedRead, Spilled, Sweep};
-pub use reason::Reason;
+pub use options::block::Block;
+pub use options::place::Place;
+pub use options::{Options, Profile};
+pub use pipeline::{Optimized, optimize, optimize_module, optimize_unvalidated, optimize_with};
+pub use plan::note::Note;
+pub use plan::reason::Reason;
+pub use plan::{
+    Addresses, Culprit, Decision, Overrun, Plan, PlannedRead, Rollback, Runs, Spilled, Step, Sweep,
+};

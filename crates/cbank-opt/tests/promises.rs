@@ -193,7 +193,7 @@ fn carried_product(rounding: &str) -> String {
 }
 
 #[test]
-fn a_move_that_could_change_rounding_is_withdrawn() {
+fn a_move_that_could_change_rounding_is_rolled_back() {
     let open = carried_product("");
     let blind = optimize_unvalidated(&open, &options("global")).unwrap();
     assert!(blind.ptx == open && outcome(&blind).1.contains("might round"));

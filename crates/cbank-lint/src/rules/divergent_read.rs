@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use cbank_binary::short_name;
 use cbank_opt::{Plan, PlannedRead};
-use cbank_ptx::{Error, Space};
+use cbank_ptx::Space;
 
 use super::reads::{By, Group, Read, groups};
 use super::severity_of;
@@ -28,14 +28,14 @@ pub(super) fn concerns(read: &PlannedRead) -> bool {
     read.addresses.worst > 1
 }
 
-pub(super) fn check(subject: &Subject, plan: &Plan) -> Result<Vec<Finding>, Error> {
-    groups(subject, plan, concerns, By::SourceLine)?
+pub(super) fn check(subject: &Subject, plan: &Plan) -> Vec<Finding> {
+    groups(subject, plan, concerns, By::SourceLine)
         .into_iter()
         .map(|group| report(subject, group))
         .collect()
 }
 
-fn report(subject: &Subject, mut group: Group) -> Result<Finding, Error> {
+fn report(subject: &Subject, mut group: Group) -> Finding {
     let kinds = group.reads.iter().map(kind_of);
     let kind = kinds.max().expect("a group has a read");
     group.reads.retain(|read| kind_of(read) == kind);
@@ -100,8 +100,8 @@ fn report(subject: &Subject, mut group: Group) -> Result<Finding, Error> {
         }
     }
     finding.addresses = Some(if likely > 1 { likely } else { worst });
-    finding.labels.extend(culprit_label(&group)?);
-    Ok(finding)
+    finding.labels.extend(culprit_label(&group));
+    finding
 }
 
 fn kind_of(read: &Read) -> Kind {
@@ -143,11 +143,7 @@ fn is_only_staged(site: Site, steps: u32) -> bool {
             || (steps > 0 && reader.is_repacking() && is_only_staged(reader, steps - 1))
     };
     let mut uses = (site.instruction().written())
-        .flat_map(|register| {
-            site.body
-                .readers(register)
-                .map(move |reader| (register, reader))
-        })
+        .flat_map(|register| site.readers(register).map(move |reader| (register, reader)))
         .peekable();
     uses.peek().is_some() && uses.all(|(register, reader)| is_staged_by(register, reader))
 }
@@ -182,11 +178,11 @@ fn source_fix(group: &Group) -> String {
     }
 }
 
-fn culprit_label(group: &Group) -> Result<Option<Label>, Error> {
+fn culprit_label(group: &Group) -> Option<Label> {
     let Some(culprit) = &group.costliest().culprit else {
-        return Ok(None);
+        return None;
     };
     let text = format!("the index starts to vary here, from {}", culprit.cause);
-    let site = group.subject.site(culprit.line, |_| true)?;
-    Ok(site.map(|site| Label::new(group.subject.position(site), text).on(&culprit.cause)))
+    let site = group.subject.site(culprit.line, |_| true);
+    site.map(|site| Label::new(group.subject.position(site), text).on(&culprit.cause))
 }

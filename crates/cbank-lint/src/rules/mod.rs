@@ -9,7 +9,8 @@ mod table_overrun;
 mod uniform_sweep;
 
 use cbank_binary::Layout;
-use cbank_opt::{Options, Plan};
+use cbank_opt::{Options, Plan, PlannedRead};
+use cbank_ptx::Module;
 
 use crate::error::Cause;
 use crate::subject::Subject;
@@ -60,17 +61,19 @@ pub fn check_ptx(
         uniform_sweep::concerns,
         table_overrun::concerns,
     ];
-    let concerns_a_read =
-        (plan.reads.iter()).any(|read| rules.iter().any(|concerns| concerns(read)));
-    if !concerns_a_read && !screen::has_stack(ptx) {
+    let concerns_a_rule = |read: &&PlannedRead| rules.iter().any(|concerns| concerns(read));
+    if !plan.reads.iter().any(|it| concerns_a_rule(&it)) && !screen::has_stack(ptx) {
         return Ok(Vec::new());
     }
     let check = || {
-        let subject = Subject::parse(input, name, ptx, options.costs())?;
-        let mut findings = divergent_read::check(&subject, plan)?;
-        findings.extend(uniform_sweep::check(&subject, plan)?);
-        findings.extend(table_overrun::check(&subject, plan)?);
-        findings.extend(stack_copy::check(&subject, plan)?);
+        let module = Module::parse(ptx)?;
+        let lines = plan.reads.iter().filter(concerns_a_rule);
+        let lines = lines.flat_map(|it| [Some(it.line), it.culprit.as_ref().map(|it| it.line)]);
+        let subject = Subject::new((input, name), &module, lines.flatten(), options.costs())?;
+        let mut findings = divergent_read::check(&subject, plan);
+        findings.extend(uniform_sweep::check(&subject, plan));
+        findings.extend(table_overrun::check(&subject, plan));
+        findings.extend(stack_copy::check(&subject, plan));
         if subject.profile.is_borrowed {
             let (arch, from) = (subject.module.arch, subject.profile.arch);
             let note = format!(

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cbank_binary::{REWRITE_MARKER, demangle, table_name};
 use cbank_opt::{Placement, Plan, PlannedRead};
-use cbank_ptx::{Error, Instruction, Space};
+use cbank_ptx::{Instruction, Space};
 
 use crate::finding::Label;
 use crate::subject::{Site, Subject};
@@ -39,14 +39,14 @@ pub(super) fn groups<'s, 'a>(
     plan: &'s Plan,
     concerns: fn(&PlannedRead) -> bool,
     by: By,
-) -> Result<Vec<Group<'s, 'a>>, Error> {
+) -> Vec<Group<'s, 'a>> {
     let is_load = |it: &Instruction| {
         it.opcode.name() == "ld" && matches!(it.opcode.space(), Some(Space::Const | Space::Param))
     };
     let mut groups: BTreeMap<_, Vec<Read>> = BTreeMap::new();
     let mut loop_lines = BTreeMap::new();
     for read in plan.reads.iter().filter(|read| concerns(read)) {
-        let Some(site) = subject.site(read.line, is_load)? else {
+        let Some(site) = subject.site(read.line, is_load) else {
             continue;
         };
         let position = subject.position(site);
@@ -71,7 +71,7 @@ pub(super) fn groups<'s, 'a>(
         reads.sort_by(|a, b| b.plan.cycles.total_cmp(&a.plan.cycles));
         Group { subject, reads }
     };
-    Ok(groups.into_values().map(group).collect())
+    groups.into_values().map(group).collect()
 }
 
 impl<'s> Group<'s, '_> {

@@ -2,7 +2,6 @@
 
 use cbank_binary::short_name;
 use cbank_opt::{Plan, PlannedRead};
-use cbank_ptx::Error;
 
 use super::reads::{By, Group, groups};
 use crate::subject::Subject;
@@ -13,9 +12,9 @@ pub(super) fn concerns(read: &PlannedRead) -> bool {
     read.overrun.is_some()
 }
 
-pub(super) fn check(subject: &Subject, plan: &Plan) -> Result<Vec<Finding>, Error> {
-    let groups = groups(subject, plan, concerns, By::SourceLine)?;
-    Ok(groups.iter().filter_map(report).collect())
+pub(super) fn check(subject: &Subject, plan: &Plan) -> Vec<Finding> {
+    let groups = groups(subject, plan, concerns, By::SourceLine);
+    groups.iter().filter_map(report).collect()
 }
 
 fn report(group: &Group) -> Option<Finding> {

@@ -2,7 +2,6 @@
 
 use cbank_binary::short_name;
 use cbank_opt::{Plan, PlannedRead};
-use cbank_ptx::Error;
 
 use super::reads::{By, Group, groups};
 use crate::subject::Subject;
@@ -13,11 +12,11 @@ pub(super) fn concerns(read: &PlannedRead) -> bool {
     read.sweep.is_some()
 }
 
-pub(super) fn check(subject: &Subject, plan: &Plan) -> Result<Vec<Finding>, Error> {
-    Ok(groups(subject, plan, concerns, By::Loop)?
+pub(super) fn check(subject: &Subject, plan: &Plan) -> Vec<Finding> {
+    groups(subject, plan, concerns, By::Loop)
         .iter()
         .filter_map(report)
-        .collect())
+        .collect()
 }
 
 fn report(group: &Group) -> Option<Finding> {

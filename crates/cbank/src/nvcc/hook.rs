@@ -99,7 +99,7 @@ fn rewrite_as_planned(job: &Job, unit: &Unit, path: &Path, outcome: &mut Outcome
         trial.steer(&source, &mut options)?;
         let ptx = files::read_ptx(path).unwrap_or_default();
         let plan = rewrite_or_retreat(job, unit, path, options, outcome)?.unwrap_or_default();
-        let withdrawn = plan.reads.iter().filter(|it| it.reason.is_withdrawn());
+        let withdrawn = plan.reads.iter().filter(|it| it.reason.is_rolled_back());
         return trial.save(&Compiled {
             source: source.canonicalize().unwrap_or(source),
             arch: outcome.arch.clone(),

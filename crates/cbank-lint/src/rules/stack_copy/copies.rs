@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use cbank_analysis::Object;
+use cbank_analysis::proof::{Effect, Ranges, Root, Stores, View};
 use cbank_opt::Plan;
-use cbank_ptx::{Error, Function, Operand, Space, Term};
+use cbank_ptx::{Function, Operand, Space, Term, Value};
 use rustc_hash::FxHashSet;
 
-use super::writes::{Use, Writes};
-use crate::pointers::{Object, Pointer, Pointers};
 use crate::subject::{Site, Subject};
 
 /// A smaller copy takes one store.
@@ -26,14 +26,14 @@ pub(super) struct Copy<'s, 'a> {
     pub source: Source,
     pub bytes: u64,
     /// What is done with it besides the copying.
-    pub usage: Use,
+    pub usage: Effect,
     /// Its first store.
     pub site: Site<'s, 'a>,
 }
 
 /// Where a stored value came from.
 #[derive(Clone, Copy)]
-struct Origin {
+struct Provenance {
     source: Source,
     /// Its lowest offset in the source, if that is fixed.
     offset: Option<i64>,
@@ -42,7 +42,7 @@ struct Origin {
 /// A store that may be a part of a copy.
 struct Fill<'s, 'a> {
     site: Site<'s, 'a>,
-    origin: Origin,
+    origin: Provenance,
     /// Its offset in the slot, unless it is in a loop that walks both.
     offset: Option<i64>,
 }
@@ -50,12 +50,12 @@ struct Fill<'s, 'a> {
 struct Slot<'s, 'a> {
     bytes: u64,
     fills: Vec<Fill<'s, 'a>>,
-    usage: Use,
+    usage: Effect,
 }
 
 pub(super) struct Finder<'s, 'a> {
     subject: &'s Subject<'a>,
-    writes: Writes<'s, 'a>,
+    stores: Stores<'s, 'a>,
     /// The lines of the loads whose lanes differ. To store what those read is to gather, not to copy.
     divergent: FxHashSet<u32>,
 }
@@ -65,19 +65,31 @@ impl<'s, 'a> Finder<'s, 'a> {
         let divergent = plan.reads.iter().filter(|read| read.addresses.worst > 1);
         Self {
             subject,
-            writes: Writes::new(subject),
+            stores: Stores::new(&subject.program),
             divergent: divergent.map(|read| read.line).collect(),
         }
     }
 
-    pub fn copies_in(&mut self, id: usize) -> Result<Vec<Copy<'s, 'a>>, Error> {
-        let (function, body) = (&self.subject.module.functions[id], self.subject.body(id)?);
-        let pointers = Pointers::new(body, function.is_kernel);
-        let starts = pointers.slots();
+    pub fn copies_in(&mut self, id: usize) -> Vec<Copy<'s, 'a>> {
+        let view = View::of_memory(&self.subject.program, id);
+        let (function, body) = (&self.subject.module.functions[id], view.body);
+        let ranges = &mut Ranges::new(view);
+        let mut starts = Vec::new();
+        for (at, instruction) in body.code.instructions.iter().enumerate() {
+            for register in instruction.written() {
+                if let &[Root::Slot(frame, start)] =
+                    ranges.origins.of(Value::Assigned(at, register)).roots()
+                {
+                    starts.push((frame, start));
+                }
+            }
+        }
+        starts.sort_unstable();
+        starts.dedup();
         let mut slots = BTreeMap::new();
         for (index, &(frame, start)) in starts.iter().enumerate() {
             let next = starts.get(index + 1).filter(|next| next.0 == frame);
-            let end = next.map_or(body.code.locals[frame as usize].size.unwrap_or(0), |next| {
+            let end = next.map_or(view.program.declaration(frame).size.unwrap_or(0), |next| {
                 next.1 as u64
             });
             slots.insert(
@@ -85,39 +97,47 @@ impl<'s, 'a> Finder<'s, 'a> {
                 Slot {
                     bytes: end.saturating_sub(start as u64),
                     fills: Vec::new(),
-                    usage: Use::Read,
+                    usage: Effect::Read,
                 },
             );
         }
 
-        for site in body.sites() {
-            for (pointer, usage) in self.writes.uses(site, &pointers)? {
-                let (frame, within, offset) = match (pointer.object, pointer.offset) {
-                    (Object::Slot(frame, start), offset) => (frame, start..=start, offset),
-                    (Object::Frame(frame), Some(offset)) => {
-                        let holder = slots.range(..=(frame, offset)).next_back();
+        let instructions = body.code.instructions.iter().enumerate();
+        for (id, source) in
+            instructions.flat_map(|(id, it)| it.sources().iter().map(move |it| (id, it)))
+        {
+            let origin = ranges.origins.of_operand(id, source);
+            if origin.roots().is_empty() {
+                continue;
+            }
+            let usage = self.stores.effect(view, id, source);
+            for &root in origin.roots().iter().filter(|_| usage != Effect::Read) {
+                let in_frame = ranges.constant(id, source).map(i64::from);
+                let (frame, within) = match (root, in_frame) {
+                    (Root::Slot(frame, start), _) => (frame, start..=start),
+                    (Root::Object(frame), Some(offset)) => {
+                        let holder = slots.range((frame, i64::MIN)..=(frame, offset)).next_back();
                         let start = holder.map_or(0, |(&(_, start), _)| start);
-                        (frame, start..=start, offset.checked_sub(start))
+                        (frame, start..=start)
                     }
-                    (Object::Frame(frame), None) => (frame, i64::MIN..=i64::MAX, None),
+                    (Root::Object(frame), None) => (frame, i64::MIN..=i64::MAX),
                     _ => continue,
                 };
+                let offset = in_frame.map(|it| it - within.start());
                 for (_, slot) in slots.range_mut((frame, *within.start())..=(frame, *within.end()))
                 {
-                    match self
-                        .fill(function, site, offset, &pointers)
-                        .filter(|_| usage == Use::Written)
-                    {
+                    let fill = self.fill(function, Site { body, id }, offset, ranges);
+                    match fill.filter(|_| usage == Effect::Written) {
                         Some(fill) => slot.fills.push(fill),
                         None => slot.usage = slot.usage.max(usage),
                     }
                 }
             }
         }
-        Ok(slots
+        slots
             .values()
             .filter_map(|slot| self.copy(function, slot))
-            .collect())
+            .collect()
     }
 
     fn fill(
@@ -125,7 +145,7 @@ impl<'s, 'a> Finder<'s, 'a> {
         function: &Function,
         site: Site<'s, 'a>,
         offset: Option<i64>,
-        pointers: &Pointers,
+        ranges: &mut Ranges,
     ) -> Option<Fill<'s, 'a>> {
         let instruction = site.instruction();
         if instruction.opcode.name() != "st" || instruction.opcode.space() == Some(Space::Param) {
@@ -135,7 +155,7 @@ impl<'s, 'a> Finder<'s, 'a> {
             function,
             site,
             instruction.operands.get(1..2)?,
-            pointers,
+            ranges,
             MOST_REPACKING_STEPS,
         )?;
         let is_copying = match (origin.source, origin.offset, offset) {
@@ -157,10 +177,10 @@ impl<'s, 'a> Finder<'s, 'a> {
         function: &Function,
         user: Site,
         operands: &[Operand],
-        pointers: &Pointers,
+        ranges: &mut Ranges,
         steps: u32,
-    ) -> Option<Origin> {
-        let mut found = Origin {
+    ) -> Option<Provenance> {
+        let mut found = Provenance {
             source: Source::Literals,
             offset: None,
         };
@@ -170,9 +190,9 @@ impl<'s, 'a> Finder<'s, 'a> {
                 Term::Register(register) => match user.writer_of(register)? {
                     writer if writer.is_repacking() && steps > 0 => {
                         let operands = writer.instruction().sources();
-                        self.origin(function, writer, operands, pointers, steps - 1)?
+                        self.origin(function, writer, operands, ranges, steps - 1)?
                     }
-                    writer => self.loaded(function, writer, pointers)?,
+                    writer => self.loaded(function, writer, ranges)?,
                 },
                 _ => return None,
             };
@@ -186,16 +206,15 @@ impl<'s, 'a> Finder<'s, 'a> {
         Some(found)
     }
 
-    fn loaded(&self, function: &Function, site: Site, pointers: &Pointers) -> Option<Origin> {
+    fn loaded(&self, function: &Function, site: Site, ranges: &mut Ranges) -> Option<Provenance> {
         let load = site.instruction();
         if load.opcode.name() != "ld" || self.divergent.contains(&load.line) {
             return None;
         }
-        let [Pointer { object, offset }] = pointers.of(load.sources().first()?)[..] else {
-            return None;
-        };
-        let source = match object {
-            Object::Param(position) if function.is_kernel => Source::Param(position),
+        let address = load.sources().first()?;
+        let offset = ranges.constant(site.id, address).map(i64::from);
+        let source = match ranges.origins.of_operand(site.id, address).sole_object()? {
+            Object::Param(_, position) if function.is_kernel => Source::Param(position),
             Object::Variable(id) => {
                 let variable = &self.subject.module.variables[id as usize];
                 // The compiler keeps a long initialiser in a variable of its own.
@@ -206,7 +225,7 @@ impl<'s, 'a> Finder<'s, 'a> {
             }
             _ => return None,
         };
-        Some(Origin { source, offset })
+        Some(Provenance { source, offset })
     }
 
     fn copy(&self, function: &Function, slot: &Slot<'s, 'a>) -> Option<Copy<'s, 'a>> {
@@ -225,7 +244,7 @@ impl<'s, 'a> Finder<'s, 'a> {
             ) {
                 (true, Some(_)) => stored += u64::from(width),
                 (true, None) => _ = loops.insert(fill.site.loops().next()),
-                (false, _) => usage = Use::Written,
+                (false, _) => usage = Effect::Written,
             }
         }
         let whole = match source {

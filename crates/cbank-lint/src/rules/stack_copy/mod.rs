@@ -1,11 +1,11 @@
 //! `stack-copy`: every thread copies a parameter or a read-only table to its own stack.
 
 mod copies;
-mod writes;
 
+use cbank_analysis::proof::Effect;
 use cbank_binary::{demangle, short_name};
 use cbank_opt::Plan;
-use cbank_ptx::{Error, Module};
+use cbank_ptx::Module;
 
 use super::severity_of;
 use crate::finding::Label;
@@ -13,10 +13,9 @@ use crate::subject::Subject;
 use crate::wording::grouped;
 use crate::{Finding, Rule, Severity, screen};
 use copies::{Copy, Source};
-use writes::Use;
 
-pub(super) fn check(subject: &Subject, plan: &Plan) -> Result<Vec<Finding>, Error> {
-    let module = &subject.module;
+pub(super) fn check(subject: &Subject, plan: &Plan) -> Vec<Finding> {
+    let module = subject.module;
     let mut finder = copies::Finder::new(subject, plan);
     let mut findings = Vec::new();
     for (id, function) in module.functions.iter().enumerate() {
@@ -24,7 +23,7 @@ pub(super) fn check(subject: &Subject, plan: &Plan) -> Result<Vec<Finding>, Erro
             .body
             .is_some_and(|body| screen::has_stack(body.of(module.source)))
         {
-            let copies = finder.copies_in(id)?;
+            let copies = finder.copies_in(id);
             findings.extend(
                 copies
                     .iter()
@@ -32,18 +31,18 @@ pub(super) fn check(subject: &Subject, plan: &Plan) -> Result<Vec<Finding>, Erro
             );
         }
     }
-    Ok(findings)
+    findings
 }
 
 fn report(subject: &Subject, function: &str, copy: &Copy) -> Option<Finding> {
-    let module = &subject.module;
+    let module = subject.module;
     let (table, phrase) = match copy.source {
         Source::Param(position) => (
             Some(format!("parameter {position}")),
             format!("parameter {position}"),
         ),
         // An array that starts from a table and then changes is working memory.
-        _ if copy.usage != Use::Read => return None,
+        _ if copy.usage != Effect::Read => return None,
         Source::Variable(id) => match demangle(module.variables[id as usize].name) {
             name if name.starts_with("__const") => (None, "a table of literals".to_owned()),
             name => (Some(name.to_string()), format!("`{name}`")),
@@ -52,7 +51,7 @@ fn report(subject: &Subject, function: &str, copy: &Copy) -> Option<Finding> {
     };
     // At best a warp stores a word for each lane as fast as it can load one.
     let cycles = copy.bytes.div_ceil(4) as f64 * subject.profile.global_uniform_cycles;
-    let severity = if copy.usage == Use::Written {
+    let severity = if copy.usage == Effect::Written {
         Severity::Note
     } else {
         severity_of(subject, cycles)
@@ -84,19 +83,19 @@ fn report(subject: &Subject, function: &str, copy: &Copy) -> Option<Finding> {
 
     let by_pointer = "pass a pointer to the data in global memory";
     let (note, fix) = match (copy.source, copy.usage) {
-        (Source::Param(_), Use::Read) if has_grid_constant(module) => (
+        (Source::Param(_), Effect::Read) if has_grid_constant(module) => (
             "the copy is never written, and exists because the parameter's address is taken",
             "declare this parameter `const __grid_constant__`",
         ),
-        (Source::Param(_), Use::Read) => (
+        (Source::Param(_), Effect::Read) => (
             "the copy is never written, but before sm_70 and CUDA 11.7 a parameter has no address of its own",
             by_pointer,
         ),
-        (Source::Param(_), Use::Escapes) => (
+        (Source::Param(_), Effect::Escapes) => (
             "the copy's address goes where cbank cannot follow it, so it may be written",
             by_pointer,
         ),
-        (Source::Param(_), Use::Written) => (
+        (Source::Param(_), Effect::Written) => (
             "the kernel writes to its copy, so it needs one",
             "if only a small part changes, keep that part in a variable of its own",
         ),

@@ -1,0 +1,28 @@
+//! What holds in every run. Rewrites rest on this, so nothing here guesses.
+
+mod alignment;
+mod call_graph;
+mod condition;
+mod escape;
+mod extent;
+mod field;
+mod fixpoint;
+mod induction;
+mod interval;
+mod lookup;
+mod origin;
+mod range;
+mod stores;
+mod view;
+
+pub use alignment::LowBits;
+pub use call_graph::{BesideRecursion, Reach};
+pub use escape::Use;
+pub use extent::Extent;
+pub use field::Field;
+pub use induction::{Affine, Atom, Counter, Inductions, Recurrence};
+pub use lookup::Lookup;
+pub use origin::{Origin, Origins, Root, converts_to_bank};
+pub use range::Ranges;
+pub use stores::{Effect, Stores};
+pub use view::View;

@@ -1,0 +1,201 @@
+//! Collects each kernel's accesses, with their tables and lane patterns.
+
+use cbank_analysis::estimate::{Pattern, Uniformity};
+use cbank_analysis::proof::{Extent, Origin, Ranges, Root, View};
+use cbank_analysis::{Base, FunctionId, Object, Program};
+use cbank_model::{BANK_BYTES, Profile, WARP_SIZE};
+use cbank_ptx::Linkage;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::access::kernel::{Access, Kernel};
+use crate::options::Options;
+use crate::options::block::Block;
+use crate::options::tuning::label;
+use crate::plan::Addresses;
+
+/// The block size that is assumed when nothing tells.
+const LIKELY_THREADS: u32 = 256;
+
+pub(crate) fn collect_accesses(
+    program: &Program,
+    options: &Options,
+    profile: &Profile,
+) -> Vec<Kernel> {
+    let mut collector = Collector {
+        program,
+        options,
+        profile,
+        uniformity: Uniformity::new(program, profile.caution.assumed_rounds),
+        ranges: FxHashMap::default(),
+        reached: FxHashSet::default(),
+    };
+    let ids =
+        (0..program.module.functions.len()).filter(|&id| collector.uniformity.leads_to_reads(id));
+    let (kernels, functions): (Vec<_>, Vec<_>) =
+        ids.partition(|&id| program.function(id).is_kernel);
+    let mut kernels: Vec<Kernel> = kernels.into_iter().map(|id| collector.kernel(id)).collect();
+    if !functions.is_empty() {
+        let address_taken = program.address_taken();
+        let is_open = |id: &FunctionId| {
+            program.function(*id).linkage != Linkage::Internal || address_taken.contains(id)
+        };
+        let (open, internal): (Vec<_>, Vec<_>) = functions.into_iter().partition(is_open);
+        kernels.extend(open.into_iter().map(|id| collector.kernel(id)));
+        // A callee is defined before its callers, so the last function is the likeliest to be a root.
+        for id in internal.into_iter().rev() {
+            if !collector.reached.contains(&id) && !program.body(id).loads.is_empty() {
+                kernels.push(collector.kernel(id));
+            }
+        }
+    }
+    kernels
+}
+
+struct Collector<'p, 'a> {
+    program: &'p Program<'p, 'a>,
+    options: &'p Options,
+    profile: &'p Profile,
+    uniformity: Uniformity<'p, 'a>,
+    ranges: FxHashMap<FunctionId, Ranges<'p, 'a>>,
+    reached: FxHashSet<FunctionId>,
+}
+
+impl Collector<'_, '_> {
+    fn kernel(&mut self, id: FunctionId) -> Kernel {
+        let name = self.program.function(id).name;
+        let choice = self.options.choice_for(name);
+        let launches = choice.map_or(Vec::new(), |it| it.launches.clone());
+        let required = self.program.function(id).required_block;
+        let known = required
+            .and_then(|[x, y, z]| Block::new(x, y, z).ok())
+            .or(launches.first().map(|launch| launch.block))
+            .or(self.options.block);
+        let block = known.unwrap_or_else(|| likely_block(self.program, id));
+        let likely = self.uniformity.analyse(id, Some(block.extents()));
+
+        let can_be_worse = |(&(function, index), pattern): (&(FunctionId, usize), &Pattern)| {
+            let load = self.program.body(function).loads[index];
+            load.register().is_some() && pattern.addresses < WARP_SIZE
+        };
+        let shape_matters = known.is_none() && likely.loads.iter().any(can_be_worse);
+        let worst = shape_matters.then(|| self.uniformity.analyse(id, None));
+        let may_be_narrow = known.is_none() && block.extents()[1] > 1;
+        let reads = likely.loads.iter().map(|(key, likely)| {
+            let worst = worst.as_ref().and_then(|worst| worst.loads.get(key));
+            let mut read = self.read(*key, likely, worst.unwrap_or(likely), may_be_narrow);
+            let tuned = choice.and_then(|choice| {
+                let mut table = *choice
+                    .tables
+                    .get(&label(name, read.table_names(self.program)))?;
+                *table.for_lanes(read.addresses.likely > 1)
+            });
+            (read.place, read.is_tuned) = (tuned.unwrap_or(read.place), tuned.is_some());
+            read
+        });
+        Kernel {
+            id,
+            warps: block.threads().div_ceil(WARP_SIZE),
+            instructions: likely.instructions,
+            most_runs: likely.most_runs,
+            reads: reads.collect(),
+            launches,
+            most_shared: choice.and_then(|it| it.most_shared),
+        }
+    }
+
+    fn read(
+        &mut self,
+        (function, index): (FunctionId, usize),
+        likely: &Pattern,
+        worst: &Pattern,
+        may_be_narrow: bool,
+    ) -> Access {
+        let program = self.program;
+        let load = program.body(function).loads[index];
+        self.reached.insert(function);
+        let ranges = self.ranges.entry(function);
+        let ranges = ranges.or_insert_with(|| Ranges::new(View::of_banks(program, function)));
+        let origin = match load.base {
+            Base::Register(register) => ranges.origins.before(load.instruction, register),
+            Base::Symbol(symbol) => match program.table(function, symbol) {
+                Some(table) => Origin::Pointer([Root::Object(table)].into_iter().collect()),
+                None => Origin::Number,
+            },
+            Base::Unusual => Origin::Number,
+        };
+        let mut tables: Vec<Object> = origin
+            .roots()
+            .iter()
+            .filter_map(|root| root.object())
+            .collect();
+        if tables.is_empty() {
+            tables.clone_from(&likely.tables);
+        }
+        let size = |table: &Object| {
+            program
+                .declaration(*table)
+                .size
+                .unwrap_or(BANK_BYTES)
+                .min(BANK_BYTES)
+        };
+        let size = if tables.is_empty() {
+            BANK_BYTES
+        } else {
+            tables.iter().map(size).sum()
+        };
+
+        // A table with few elements cannot be read at many addresses.
+        let elements = match origin {
+            Origin::Pointer(_) if origin.roots().iter().all(|root| root.object().is_some()) => {
+                size.div_ceil(load.width.into()).clamp(1, WARP_SIZE.into()) as u32
+            }
+            _ => WARP_SIZE,
+        };
+        let worst_case = worst.addresses.min(elements);
+        let addresses = Addresses {
+            likely: likely.addresses.min(worst_case),
+            worst: worst_case,
+        };
+        let if_narrow = worst_case.min(self.profile.caution.narrow_block_addresses);
+        Access {
+            function,
+            load,
+            extent: Extent::of(&load, &origin, ranges),
+            origin,
+            tables,
+            indexed: !(likely.is_fixed && worst.is_fixed),
+            addresses,
+            warp_read: cbank_model::Access {
+                addresses: addresses
+                    .likely
+                    .max(if may_be_narrow { if_narrow } else { 1 }),
+                width: load.width,
+                footprint: size.min(likely.spread.saturating_add(load.width.into())),
+            },
+            culprit: likely.culprit.or(worst.culprit).filter(|_| worst_case > 1),
+            runs: likely.runs,
+            place: self.options.place,
+            is_tuned: false,
+        }
+    }
+}
+
+/// Rows of whole warps, with as many dimensions as the kernel asks about.
+fn likely_block(program: &Program, kernel: FunctionId) -> Block {
+    let limit = program.function(kernel).largest_block;
+    let limit = limit.and_then(|[x, y, z]| Block::new(x, y, z).ok());
+    let threads = limit.map_or(LIKELY_THREADS, Block::threads);
+    let functions = program.reach(kernel).functions;
+    let mentions = |name: &str| {
+        let mut bodies = functions.iter().filter_map(|&id| program.function(id).body);
+        bodies.any(|body| body.of(program.module.source).contains(name))
+    };
+    let width = threads.min(WARP_SIZE);
+    let rows = threads / width;
+    let [x, y, z] = match (mentions("%tid.y"), mentions("%tid.z")) {
+        (false, false) => [threads, 1, 1],
+        (_, false) => [width, rows.max(2), 1],
+        (_, true) => [width, (rows / 2).max(2), 2],
+    };
+    Block::new(x, y, z).expect("the threads are within the limit, or at most four warps")
+}

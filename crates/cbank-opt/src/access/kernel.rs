@@ -1,0 +1,138 @@
+//! A kernel and its accesses, as the passes see them.
+
+use cbank_analysis::estimate::ExecutionCount;
+use cbank_analysis::proof::{Extent, Origin};
+use cbank_analysis::{FunctionId, Load, Object, Program, Site};
+use cbank_model::{Placement, Profile};
+use cbank_ptx::{Instruction, Operand, Term};
+
+use crate::options::place::Place;
+use crate::options::tuning::Launch;
+use crate::plan::reason::{Reason, Why};
+use crate::plan::{Addresses, Culprit, Decision, Overrun, PlannedRead, Runs};
+
+/// A kernel, or a function that is called from outside, with the reads that it can run.
+pub(crate) struct Kernel {
+    pub id: FunctionId,
+    pub warps: u32,
+    /// The instructions that one thread runs, roughly.
+    pub instructions: f64,
+    /// How often its busiest block runs.
+    pub most_runs: f64,
+    pub reads: Vec<Access>,
+    /// Every way in which it is launched, if that is known.
+    pub launches: Vec<Launch>,
+    pub most_shared: Option<u64>,
+}
+
+/// One load, as one kernel runs it. The load has its space, and its origin has its objects.
+pub(crate) struct Access {
+    pub function: FunctionId,
+    pub load: Load,
+    /// What is proved of the address.
+    pub origin: Origin,
+    pub extent: Extent,
+    /// The tables that it seems to read.
+    pub tables: Vec<Object>,
+    pub indexed: bool,
+    pub addresses: Addresses,
+    /// What to plan for.
+    pub warp_read: cbank_model::Access,
+    pub culprit: Option<Site>,
+    pub runs: ExecutionCount,
+    /// Where the user wants it.
+    pub place: Place,
+    pub is_tuned: bool,
+}
+
+impl Access {
+    pub fn site(&self) -> Site {
+        (self.function, self.load.instruction)
+    }
+
+    /// Where it reads from if it is kept.
+    pub fn home(&self) -> Placement {
+        Placement::Constant
+    }
+
+    /// The SM cycles that one warp spends on all the runs of this read, apart from the sweep cliff.
+    pub fn cycles(&self, profile: &Profile, placement: Placement) -> f64 {
+        self.runs.estimate * profile.read_cycles(placement, self.warp_read)
+    }
+
+    /// The reason for a placement that was not left to the model.
+    pub fn why_forced(&self) -> Why {
+        if self.is_tuned {
+            Why::Tuned
+        } else {
+            Why::Forced
+        }
+    }
+
+    pub fn table_names<'a>(&self, program: &Program<'_, 'a>) -> impl Iterator<Item = &'a str> {
+        (self.tables.iter()).map(|&table| program.declaration(table).name)
+    }
+
+    fn overrun(&self, program: &Program) -> Option<Overrun> {
+        let offsets = self.extent.overrun?;
+        Some(Overrun {
+            offsets: offsets.low as i64..=offsets.high as i64,
+            width: self.load.width,
+            table_bytes: program.declaration(self.origin.sole_object()?).size?,
+        })
+    }
+
+    pub fn describe(
+        &self,
+        program: &Program,
+        kernel: &Kernel,
+        profile: &Profile,
+        (decision, why): (Decision, Why),
+    ) -> PlannedRead {
+        let placement = decision.placement().unwrap_or(self.home());
+        let names: Vec<&str> = self.table_names(program).collect();
+        let culprit = self.culprit.map(|site| program.instruction(site));
+        PlannedRead {
+            kernel: program.function(kernel.id).name.to_owned(),
+            table: if names.is_empty() {
+                "?".to_owned()
+            } else {
+                names.join("|")
+            },
+            line: program.instruction(self.site()).line,
+            indexed: self.indexed,
+            addresses: self.addresses,
+            culprit: culprit.map(|instruction| Culprit {
+                line: instruction.line,
+                cause: cause(instruction),
+            }),
+            runs: Runs {
+                estimate: self.runs.estimate,
+                is_known: self.runs.is_known,
+            },
+            cycles: self.cycles(profile, self.home()),
+            cycles_after: self.cycles(profile, placement),
+            sweep: None,
+            overrun: self.overrun(program),
+            decision,
+            placement,
+            reason: Reason(why),
+        }
+    }
+}
+
+/// What a culprit is, in the user's terms.
+fn cause(culprit: &Instruction) -> String {
+    let mut terms = culprit.sources().iter().flat_map(Operand::terms);
+    let special = terms.find_map(|term| match term {
+        Term::Name(name) => name.strip_prefix('%'),
+        _ => None,
+    });
+    match (special, culprit.opcode.name()) {
+        (Some(name), _) => name.replace("tid.", "threadIdx."),
+        (None, "ld") if culprit.opcode.has("param") => "a call".to_owned(),
+        (None, "ld" | "ldu" | "tex" | "tld4" | "suld") => "loaded data".to_owned(),
+        (None, "bra" | "brx") => "a branch".to_owned(),
+        (None, name) => format!("`{name}`"),
+    }
+}

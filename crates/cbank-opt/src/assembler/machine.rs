@@ -1,0 +1,220 @@
+//! What ptxas made of a module, for one architecture.
+
+use std::collections::BTreeMap;
+
+use cbank_binary::Cubin;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::assembler::assembly::{Assembler, Assembly};
+use crate::error::{Error, ErrorKind};
+
+/// On sm_90, the opcode of `ULDC c[bank][UR]`.
+const UNIFORM_INDEXED_LOAD: u16 = 0xabb;
+
+/// From sm_70 on, the opcodes of `LDL` and `STL`.
+const LOCAL_ACCESSES: [u16; 2] = [0x983, 0x387];
+
+/// The kinds of floating-point instruction that a contraction chooses between.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Arithmetic {
+    Multiply,
+    Add,
+    Fused,
+}
+
+impl Arithmetic {
+    /// From sm_70 on, an opcode's low nine bits name the operation. Each line lists single and double
+    /// precision, and the uniform form that sm_120 added.
+    fn of(opcode: u16) -> Option<Self> {
+        match opcode & 0x1ff {
+            0x020 | 0x028 | 0x056 => Some(Self::Multiply),
+            0x021 | 0x029 | 0x054 => Some(Self::Add),
+            0x023 | 0x02b | 0x055 => Some(Self::Fused),
+            _ => None,
+        }
+    }
+}
+
+/// A kernel with its callees, or in relocatable code one function.
+#[derive(Debug, Default)]
+pub(crate) struct Unit {
+    pub is_kernel: bool,
+    pub registers: u32,
+    pub shared_bytes: u64,
+    /// The frame of each function in it.
+    pub frames: BTreeMap<String, u64>,
+    pub spill_bytes: u64,
+    /// For each load and store of local memory, the lines of the input before and after it. A spill has
+    /// no line of its own.
+    pub local_accesses: Vec<[u32; 2]>,
+    /// What each line of the input became, in the order of the code.
+    pub arithmetic: FxHashMap<u32, Vec<Arithmetic>>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Machine {
+    pub arch: u32,
+    /// Whether it only forecasts what a driver will make.
+    pub is_jit: bool,
+    pub is_relocatable: bool,
+    /// Whether the instructions could be decoded and tied to lines.
+    pub has_lines: bool,
+    /// Whether `-maxrregcount` limits its registers.
+    pub has_register_flag: bool,
+    /// Where each table lies in the bank.
+    pub bank: BTreeMap<String, u64>,
+    pub units: BTreeMap<String, Unit>,
+    uniform_indexed_lines: FxHashSet<u32>,
+    arithmetic_units: FxHashMap<u32, Vec<String>>,
+}
+
+/// Assembles a text, whose lines `input_line` maps to the input's. A failure is of the given kind.
+pub(crate) fn assemble(
+    assembler: &dyn Assembler,
+    ptx: &str,
+    input_line: impl Fn(u32) -> Option<u32>,
+    failure: ErrorKind,
+) -> Result<Vec<Machine>, Error> {
+    let subject = if failure == ErrorKind::InputRejected {
+        "the input"
+    } else {
+        "the rewrite"
+    };
+    let fail =
+        |line, cause: &str| Error::new(failure, line, format!("ptxas rejects {subject}: {cause}"));
+    let assemblies = assembler.assemble(ptx).map_err(|log| {
+        let (line, cause) = first_error(&log);
+        fail(line.and_then(&input_line), cause)
+    })?;
+    if assemblies.is_empty() {
+        return Err(Error::new(
+            ErrorKind::BadOption,
+            None,
+            "the assembler has no target",
+        ));
+    }
+    let read = |assembly| Machine::read(assembly, &input_line);
+    let machines = assemblies.iter().map(read).collect::<Result<_, _>>();
+    machines.map_err(|error| {
+        Error::new(
+            failure,
+            None,
+            format!("cannot read what ptxas made: {error}"),
+        )
+    })
+}
+
+/// Picks the first complaint out of a log, such as `ptxas in.ptx, line 7; error   : Unknown symbol`.
+fn first_error(log: &str) -> (Option<u32>, &str) {
+    let complaint = log.lines().find_map(|line| {
+        let (place, cause) = line
+            .split_once("error   :")
+            .or_else(|| line.split_once("fatal   :"))?;
+        let number = place
+            .rsplit_once(", line ")
+            .and_then(|(_, it)| it.trim_end_matches([';', ' ']).parse().ok());
+        Some((number, cause.trim()))
+    });
+    complaint.unwrap_or((None, log.lines().last().unwrap_or_default()))
+}
+
+impl Machine {
+    fn read(
+        assembly: &Assembly,
+        input_line: impl Fn(u32) -> Option<u32>,
+    ) -> Result<Self, cbank_binary::Error> {
+        let cubin = Cubin::parse(&assembly.cubin)?;
+        let unit = |function: &cbank_binary::Function| Unit {
+            is_kernel: function.is_kernel,
+            registers: function.registers,
+            shared_bytes: function.shared_bytes.into(),
+            ..Unit::default()
+        };
+        let mut units: Vec<Unit> = cubin.functions().iter().map(unit).collect();
+        let mut uniform_indexed_lines = FxHashSet::default();
+        let mut has_lines = false;
+        let mut unplaced: Vec<(usize, u32)> = Vec::new();
+        for instruction in cubin.instructions()? {
+            let Some(line) = instruction.ptx_line.and_then(&input_line) else {
+                continue;
+            };
+            has_lines = true;
+            if LOCAL_ACCESSES.contains(&instruction.opcode) {
+                unplaced.push((instruction.function, line));
+                continue;
+            }
+            for (function, before) in unplaced.drain(..) {
+                units[function].local_accesses.push([before, line]);
+            }
+            if instruction.opcode == UNIFORM_INDEXED_LOAD {
+                uniform_indexed_lines.insert(line);
+            } else if let Some(kind) = Arithmetic::of(instruction.opcode) {
+                units[instruction.function]
+                    .arithmetic
+                    .entry(line)
+                    .or_default()
+                    .push(kind);
+            }
+        }
+        let names = cubin
+            .functions()
+            .iter()
+            .map(|function| function.name.to_string());
+        let mut machine = Self {
+            arch: cubin.arch(),
+            is_jit: assembly.is_jit,
+            is_relocatable: cubin.is_relocatable(),
+            has_lines,
+            has_register_flag: assembly.log.contains("maxrregcount"),
+            bank: (cubin.bank_symbols().iter())
+                .map(|it| (it.name.to_owned(), it.offset))
+                .collect(),
+            units: names.zip(units).collect(),
+            uniform_indexed_lines,
+            arithmetic_units: FxHashMap::default(),
+        };
+        for (name, unit) in &machine.units {
+            for &line in unit.arithmetic.keys() {
+                machine
+                    .arithmetic_units
+                    .entry(line)
+                    .or_default()
+                    .push(name.clone());
+            }
+        }
+        machine.read_frames(&assembly.log);
+        for (kernel, registers) in &assembly.registers {
+            (machine.units.entry(kernel.clone())).and_modify(|it| it.registers = *registers);
+        }
+        Ok(machine)
+    }
+
+    /// Only the log counts spills. There a callee that was built into a kernel follows that kernel.
+    fn read_frames(&mut self, log: &str) {
+        let mut owner = "";
+        for entry in log.split("Function properties for ").skip(1) {
+            let mut words = entry.split_whitespace();
+            let function = words.next().unwrap_or_default();
+            // `16 bytes stack frame, 12 bytes spill stores, 12 bytes spill loads`
+            let mut numbers = words.step_by(4).map_while(|word| word.parse::<u64>().ok());
+            if self.units.contains_key(function) {
+                owner = function;
+            }
+            if let Some(unit) = self.units.get_mut(owner) {
+                unit.frames
+                    .insert(function.to_owned(), numbers.next().unwrap_or(0));
+                unit.spill_bytes += numbers.take(2).sum::<u64>();
+            }
+        }
+    }
+
+    /// The kernels or functions in which a line became floating-point arithmetic.
+    pub fn units_with_arithmetic(&self, line: u32) -> impl Iterator<Item = &Unit> {
+        let names = self.arithmetic_units.get(&line).into_iter().flatten();
+        names.map(|name| &self.units[name])
+    }
+
+    pub fn reads_through_uniform_register(&self, line: u32) -> bool {
+        self.uniform_indexed_lines.contains(&line)
+    }
+}

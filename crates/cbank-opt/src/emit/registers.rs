@@ -1,0 +1,64 @@
+//! Keeps the number of registers that ptxas gives a function within limits.
+
+use std::collections::BTreeMap;
+
+use cbank_analysis::FunctionId;
+use cbank_ptx::{Edits, Module};
+
+use crate::emit::lines::{Lines, emit};
+
+/// ptxas counts this many registers beside those that hold values.
+const RESERVED_REGISTERS: u32 = 3;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct RegisterLimit {
+    pub least: Option<u32>,
+    pub most: Option<u32>,
+}
+
+pub(crate) type RegisterLimits = BTreeMap<FunctionId, RegisterLimit>;
+
+/// It adds no line.
+pub(crate) fn limit_registers(module: &Module, limits: &RegisterLimits, edits: &mut Edits) {
+    for (&id, limit) in limits {
+        let function = &module.functions[id];
+        let Some(body) = function.body else { continue };
+        match (function.register_limit, limit.most) {
+            (Some((own, span)), Some(most)) => {
+                edits.replace(span, format!(".maxnreg {}", own.min(most)))
+            }
+            (None, Some(most)) => edits.insert(body.start, format!(" .maxnreg {most} ")),
+            (_, None) => {}
+        }
+        if let Some(least) = limit.least {
+            edits.insert(body.start + 1, ballast(least).on_one_line());
+        }
+    }
+}
+
+/// Code that never runs, and that keeps enough values alive to need this many registers.
+fn ballast(registers: u32) -> Lines {
+    let (count, mut code) = (registers - RESERVED_REGISTERS, Lines::default());
+    emit!(
+        code,
+        "{{ .reg .pred %cbank_skip; .reg .b32 %cbank_depth, %cbank_held<{count}>;"
+    );
+    // ptxas does not know that a grid's depth is at least 1.
+    emit!(code, "mov.u32 %cbank_depth, %nctaid.z;");
+    emit!(code, "setp.ne.u32 %cbank_skip, %cbank_depth, 0;");
+    emit!(code, "@%cbank_skip bra $cbank_held;");
+    for index in 0..count {
+        emit!(
+            code,
+            "ld.volatile.shared.b32 %cbank_held{index}, [%cbank_depth];"
+        );
+    }
+    for index in 0..count {
+        emit!(
+            code,
+            "st.volatile.shared.b32 [%cbank_depth], %cbank_held{index};"
+        );
+    }
+    emit!(code, "exit; $cbank_held: }}");
+    code
+}

@@ -1,0 +1,46 @@
+//! Versioning: code gets a second copy, and a test at run time picks between the two.
+//!
+//! The first version has the edits that were made [outside copies](Edits::outside_copies), and the
+//! second has not. Each version is in a scope of its own, so that both keep their labels.
+
+use cbank_ptx::{Edits, Span};
+
+use crate::emit::lines::{Lines, emit};
+
+/// One piece of text with two versions. `name` must be unique in its function.
+pub(crate) struct Versions<'v> {
+    pub span: Span,
+    pub name: &'v str,
+    /// The predicate that is true if the first version is right.
+    pub predicate: &'v str,
+}
+
+impl Versions<'_> {
+    /// The label at the start of either version, for a loop's branch back.
+    pub fn top(&self) -> String {
+        format!("$cbank_{}_top", self.name)
+    }
+
+    /// Runs `test`, and then one of the two.
+    pub fn choose(&self, mut test: Lines, edits: &mut Edits) {
+        let (name, top) = (self.name, self.top());
+        emit!(test, "@!{} bra $cbank_{name}_original;", self.predicate);
+        let head = format!("\n\t{}{{\n{top}:\n\t", test.0);
+        let middle =
+            format!("\n\t}}\n\tbra $cbank_{name}_end;\n$cbank_{name}_original:\n\t{{\n{top}:");
+        edits.duplicate(self.span, [head, middle, self.tail()]);
+    }
+
+    /// Runs the first version, which sets the predicate, and then the second if that is false.
+    pub fn speculate(&self, edits: &mut Edits) {
+        let middle = format!(
+            "\n\t}}\n\t@{} bra $cbank_{}_end;\n\t{{",
+            self.predicate, self.name
+        );
+        edits.duplicate(self.span, ["{\n\t".to_owned(), middle, self.tail()]);
+    }
+
+    fn tail(&self) -> String {
+        format!("\n\t}}\n$cbank_{}_end:\n\t", self.name)
+    }
+}

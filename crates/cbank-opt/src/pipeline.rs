@@ -1,0 +1,105 @@
+//! The whole job: a list of passes, each from PTX to PTX.
+
+use cbank_ptx::Module;
+
+use crate::assembler::assembly::Assembler;
+use crate::assembler::baseline::Baseline;
+use crate::assembler::driver::Driver;
+use crate::emit::lines::marked;
+use crate::error::{Error, ErrorKind};
+use crate::job::Job;
+use crate::options::Options;
+use crate::plan::Plan;
+use crate::plan::note::{Note, Remark};
+
+/// A pass returns its validated output, if it changes anything. All but the last keep each statement
+/// on its line, so that the plan can name lines of the input.
+type Pass = fn(&Module, &mut Job) -> Result<Option<String>, Error>;
+
+const PASSES: [Pass; 2] = [crate::spill::run, crate::relocate::run];
+
+/// An optimized module.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Optimized {
+    /// The new PTX. If nothing was worth changing, it is the input, byte for byte.
+    pub ptx: String,
+    /// What was done, and why.
+    pub plan: Plan,
+}
+
+/// Optimizes PTX for this machine's GPU, and validates the result with the [`Driver`]'s compiler.
+///
+/// With no driver, or one that cannot compile the input, it is [`optimize_unvalidated`].
+pub fn optimize(ptx: &str, options: &Options) -> Result<Optimized, Error> {
+    let (module, driver) = (Module::parse(ptx)?, Driver::default());
+    let cannot_validate = |error: &Error| match error.kind() {
+        ErrorKind::RewriteRejected => !driver.is_available(),
+        kind => kind == ErrorKind::InputRejected,
+    };
+    match optimize_module(&module, options, Some(&driver)) {
+        Err(error) if cannot_validate(&error) => optimize_module(&module, options, None),
+        result => result,
+    }
+}
+
+/// Optimizes PTX without compiling it.
+///
+/// Each rewritten kernel gets a register limit under which every block size launches, but its occupancy
+/// may change. A kernel is left alone if it cannot take such a limit, or if its rounding could depend
+/// on the rewrite. Uniform sweeps stay where they are.
+pub fn optimize_unvalidated(ptx: &str, options: &Options) -> Result<Optimized, Error> {
+    optimize_module(&Module::parse(ptx)?, options, None)
+}
+
+/// Optimizes PTX, and has an assembler confirm that every launch that worked still works.
+///
+/// The assembler runs only if there is something to move or a sweep to look at.
+pub fn optimize_with(
+    ptx: &str,
+    options: &Options,
+    assembler: &dyn Assembler,
+) -> Result<Optimized, Error> {
+    optimize_module(&Module::parse(ptx)?, options, Some(assembler))
+}
+
+/// Optimizes PTX that has been read already. With no assembler, it is [`optimize_unvalidated`].
+pub fn optimize_module(
+    module: &Module,
+    options: &Options,
+    assembler: Option<&dyn Assembler>,
+) -> Result<Optimized, Error> {
+    let mut job = Job {
+        options,
+        profile: options.costs().for_arch(module.arch),
+        baseline: assembler.map(Baseline::new),
+        plan: Plan::default(),
+    };
+    let rewritten = run_passes(module, &PASSES, false, &mut job)?;
+    if rewritten.is_some() && assembler.is_none() {
+        job.plan.notes.push(Note(Remark::LimitsUnchecked));
+    }
+    let ptx = rewritten.unwrap_or_else(|| module.source.to_owned());
+    Ok(Optimized {
+        ptx,
+        plan: job.plan,
+    })
+}
+
+/// Returns the finished text, unless nothing has changed.
+fn run_passes(
+    module: &Module,
+    passes: &[Pass],
+    has_changed: bool,
+    job: &mut Job,
+) -> Result<Option<String>, Error> {
+    let Some((pass, later)) = passes.split_first() else {
+        return Ok(has_changed.then(|| marked(module).apply(module.source).text));
+    };
+    match pass(module, job)?.filter(|ptx| ptx != module.source) {
+        // The last pass marks its own output, which saves reading that again.
+        Some(ptx) if later.is_empty() => Ok(Some(ptx)),
+        Some(ptx) => run_passes(&Module::parse(&ptx)?, later, true, job),
+        None => run_passes(module, later, has_changed, job),
+    }
+}

@@ -1,0 +1,90 @@
+//! Turns a module's moves into edits.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cbank_analysis::proof::View;
+use cbank_analysis::{FunctionId, Object, Program};
+use cbank_ptx::{Edits, Spliced};
+
+use crate::emit::constraints::Constraints;
+use crate::emit::lines::{Lines, marked};
+use crate::place::METHODS;
+use crate::place::guard::emit::emit_guards;
+use crate::place::indices::Indices;
+use crate::place::loads::Loads;
+use crate::place::method::Source;
+use crate::place::moves::FunctionMoves;
+use crate::place::rewriter::Rewriter;
+use crate::place::staging::copy_in::copy_in;
+use crate::place::staging::layout::COPY_ALIGNMENT;
+use crate::place::staging::redirect::redirect;
+
+/// Applies the moves and the constraints, and marks the module.
+pub(crate) fn apply_moves(
+    program: &Program,
+    moves: &BTreeMap<FunctionId, FunctionMoves>,
+    constraints: &Constraints,
+) -> Spliced {
+    let mut edits = marked(program.module);
+    let realigned: BTreeSet<Object> = moves
+        .values()
+        .flat_map(|it| &it.widening.realigned)
+        .copied()
+        .collect();
+    // Tables that are declared together share their alignment.
+    let spans = realigned
+        .iter()
+        .filter_map(|&it| program.declaration(it).align_span);
+    for (_, span) in BTreeMap::from_iter(spans.map(|span| (span.start, span))) {
+        edits.replace(span, COPY_ALIGNMENT.to_string());
+    }
+    constraints.apply(program, &mut edits);
+    for (&function, moves) in moves {
+        let prologue = rewrite_function(
+            View::of_banks(program, function),
+            moves,
+            &realigned,
+            &mut edits,
+        );
+        // This is before the first label and the first early return.
+        edits.insert(
+            program.body_start(function),
+            format!("\n\t{}\n", prologue.trim_end()),
+        );
+    }
+    edits.apply(program.module.source)
+}
+
+/// Returns the code that the function has to start with.
+fn rewrite_function(
+    view: View,
+    moves: &FunctionMoves,
+    realigned: &BTreeSet<Object>,
+    edits: &mut Edits,
+) -> String {
+    let mut indices = Indices::new(view.body, view.program.module.has_dot_product());
+    let mut prologue = Lines::default();
+    let guarded = emit_guards(view, &moves.guards, &mut indices, &mut prologue, edits);
+    let loads = Loads::new(view.body, &moves.widening.merges, guarded, &mut prologue);
+    let mut rewriter = Rewriter {
+        view,
+        loads,
+        indices,
+        prologue,
+        edits,
+    };
+    for method in &METHODS {
+        if let Source::InPlace(rewrite) = method.source {
+            let own = moves
+                .loads
+                .values()
+                .filter(|it| it.placement == method.placement);
+            rewrite(&mut rewriter, &Vec::from_iter(own.map(|it| it.read)));
+        }
+    }
+    if let Some(staging) = &moves.staging {
+        copy_in(view.program, staging, realigned, &mut rewriter.prologue);
+        redirect(&mut rewriter, staging);
+    }
+    rewriter.indices.declaration().0 + &rewriter.prologue.0
+}

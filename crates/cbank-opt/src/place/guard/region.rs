@@ -1,0 +1,167 @@
+//! The code that guards cover, and the tests that decide between its versions.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use cbank_analysis::proof::{Counter, Recurrence};
+use cbank_analysis::{Body, Load};
+use cbank_model::Placement;
+use cbank_ptx::{Instruction, InstructionId};
+use rustc_hash::FxHashMap;
+
+use crate::access::kernel::Access;
+use crate::access::window::Window;
+
+/// A longer stretch of a block would keep too many values alive for its second version.
+pub(crate) const MOST_BLOCK_INSTRUCTIONS: usize = 192;
+/// The guards of one function.
+#[derive(Debug, Default)]
+pub(crate) struct Guards {
+    /// Loops come first. The others may lie inside one, but not inside each other.
+    pub regions: Vec<Region>,
+    /// For each guarded load, its region and its test in that.
+    tests: FxHashMap<InstructionId, (usize, usize)>,
+}
+
+/// Instructions that get a second version, which is the original code.
+#[derive(Debug)]
+pub(crate) struct Region {
+    pub instructions: Range<InstructionId>,
+    pub kind: Kind,
+    pub tests: Vec<Test>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Kind {
+    /// An innermost loop, with its addresses for all iterations tested before it.
+    Loop(Option<Counter>),
+    /// One load. A predicate picks between its versions, which leaves ptxas free to schedule it.
+    Single,
+    /// A part of a block, with its addresses tested before it.
+    Block,
+    /// A part of a block in which each address comes from an earlier read. See [`chain`](super::chain).
+    Chain,
+}
+
+/// Loads at fixed distances from one address, which pass or fail together.
+#[derive(Debug)]
+pub(crate) struct Test {
+    pub window: Window,
+    /// In a loop, that address. Elsewhere it is the loads' base register.
+    pub recurrence: Option<Recurrence>,
+    pub loads: Vec<Tested>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Tested {
+    pub load: Load,
+    /// From the test's address.
+    pub distance: i64,
+    /// The alignment that has to be tested too, if any.
+    pub alignment: Option<u32>,
+}
+
+/// A read that leaves the bank.
+#[derive(Clone, Copy)]
+pub(crate) struct Move<'r> {
+    pub read: &'r Access,
+    pub placement: Placement,
+    /// What its guard tests against, if it needs one.
+    pub window: Option<Window>,
+}
+
+/// By instruction.
+pub(crate) type Moves<'r> = BTreeMap<InstructionId, Move<'r>>;
+
+impl Guards {
+    /// Loads can be merged only if they have the same answer here.
+    pub fn test_of(&self, load: InstructionId) -> Option<(usize, usize)> {
+        self.tests.get(&load).copied()
+    }
+
+    /// Whether any region holds more than one load instruction.
+    pub fn are_shared(&self) -> bool {
+        self.regions.iter().any(|it| it.instructions.len() > 1)
+    }
+
+    /// The instructions before which a guard splits a basic block, in rising order.
+    pub fn block_splits(&self) -> Vec<InstructionId> {
+        let in_blocks = self
+            .regions
+            .iter()
+            .filter(|it| !matches!(it.kind, Kind::Loop(_)));
+        let mut splits = Vec::new();
+        for region in in_blocks {
+            let loads = region
+                .tests
+                .iter()
+                .filter(|_| matches!(region.kind, Kind::Chain));
+            splits.push(region.instructions.start);
+            splits.extend(loads.map(|test| test.loads[0].load.instruction));
+            splits.push(region.instructions.end);
+        }
+        splits
+    }
+
+    pub fn extend(&mut self, region: Option<Region>) {
+        for (index, test) in region.iter().flat_map(|it| &it.tests).enumerate() {
+            let place = (self.regions.len(), index);
+            (self.tests).extend(test.loads.iter().map(|it| (it.load.instruction, place)));
+        }
+        self.regions.extend(region);
+    }
+}
+
+impl Test {
+    pub fn of_base(window: Window, load: Tested) -> Self {
+        Self {
+            window,
+            recurrence: None,
+            loads: vec![load],
+        }
+    }
+
+    /// The bytes that the loads cover, counted from the test's address.
+    pub fn bytes(&self) -> Range<i64> {
+        let ends = self
+            .loads
+            .iter()
+            .map(|it| it.distance + i64::from(it.load.width));
+        let starts = self.loads.iter().map(|it| it.distance);
+        starts.min().unwrap_or(0)..ends.max().unwrap_or(0)
+    }
+}
+
+impl Tested {
+    /// The bank sees only the low 32 bits of a distance.
+    pub fn new(read: &Access, distance: i64) -> Self {
+        Self {
+            load: read.load,
+            distance: (distance as i32).into(),
+            alignment: (!read.extent.is_aligned).then_some(read.extent.piece),
+        }
+    }
+}
+
+pub(crate) fn rest_of_block(body: &Body, start: InstructionId) -> Range<InstructionId> {
+    let block = body.flow.block_of(start).expect("a load can be reached");
+    start..body.flow.instructions(block).end
+}
+
+/// Whether the lanes of a warp may run two copies of an instruction apart. That rules out barriers,
+/// shuffles and calls, and the volatile or ordered accesses by which lanes may wait for each other.
+pub(crate) fn can_diverge(instruction: &Instruction) -> bool {
+    let opcode = instruction.opcode;
+    let is_ordered = |it| {
+        matches!(
+            it,
+            "volatile" | "relaxed" | "acquire" | "release" | "acq_rel" | "mmio"
+        )
+    };
+    match opcode.name() {
+        _ if !instruction.is_known() => false,
+        "ld" | "st" | "red" => !opcode.modifiers().any(is_ordered),
+        "bra" | "ret" | "exit" | "tex" | "tld4" | "addc" | "subc" | "madc" => true,
+        _ => opcode.is_pure(),
+    }
+}

@@ -1,0 +1,58 @@
+//! Remarks on a plan as a whole.
+
+use std::fmt;
+
+use cbank_binary::demangle;
+use serde::{Deserialize, Serialize};
+
+use crate::plan::reason::Harm;
+
+/// A remark on a plan. Its `Display` is one sentence.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Note(pub(crate) Remark);
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Remark {
+    LimitsUnchecked,
+    FastWouldGain { kernel: String, factor: f64 },
+    BorrowedCosts { arch: u32, from: u32 },
+    SpillHarms { function: String, harm: Harm },
+}
+
+impl Note {
+    /// Whether it says that [`Place::Fast`](crate::Place::Fast) would gain much more.
+    pub fn recommends_fast(&self) -> bool {
+        matches!(self.0, Remark::FastWouldGain { .. })
+    }
+
+    /// Whether it concerns a promise, and not only speed.
+    pub fn is_warning(&self) -> bool {
+        matches!(self.0, Remark::LimitsUnchecked | Remark::SpillHarms { .. })
+    }
+}
+
+impl fmt::Display for Note {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match &self.0 {
+            Remark::LimitsUnchecked => formatter.write_str(
+                "with no ptxas and no CUDA driver, occupancy was not checked; \
+                 every block size still launches, and kernels that need many registers were left alone",
+            ),
+            Remark::FastWouldGain { kernel, factor } => write!(
+                formatter,
+                "`fast` would make {} about {factor:.1} times faster than `safe`, \
+                 by staging in shared memory",
+                demangle(kernel),
+            ),
+            Remark::BorrowedCosts { arch, from } => write!(
+                formatter,
+                "the costs for sm_{arch} are estimates, borrowed from sm_{from}; `cbank bench` measures your GPU",
+            ),
+            Remark::SpillHarms { function, harm } => write!(
+                formatter,
+                "the spill that was asked for has a cost in {}: {harm}",
+                demangle(function),
+            ),
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! Decides what a kernel copies to shared memory, and how.
+
+use cbank_analysis::{Object, Program};
+use cbank_model::{Placement, Profile};
+
+use crate::access::kernel::{Access, Kernel};
+use crate::access::legality::Legality;
+use crate::place::METHODS;
+use crate::place::method::Source;
+use crate::place::staging::layout::{Quartet, Rows, Staged, Staging, TableCopy, WORD_BYTES};
+use crate::place::staging::legality::Room;
+use crate::select::parts::{Part, find_parts};
+use crate::select::quartet::{QUARTER, find_quartet};
+use crate::select::share_out::{Offer, share_out};
+
+/// A read from a row that packs several elements has to split its offset.
+const SPLIT_INSTRUCTIONS: f64 = 2.0;
+/// A quartet's results have to be put back in order.
+const REORDER_INSTRUCTIONS: f64 = 2.0;
+
+pub(crate) struct Stager<'s, 'a> {
+    pub program: &'s Program<'s, 'a>,
+    pub legality: &'s Legality<'s, 'a>,
+    pub profile: &'s Profile,
+    pub kernel: &'s Kernel,
+    pub room: Room,
+}
+
+impl Stager<'_, '_> {
+    /// Takes reads that can be staged, each with its table and the placement that was forced on it.
+    /// Those that do not fit, or that are not forced and do not repay a copy, are left out.
+    pub fn stage(&self, reads: &[(&Access, Object, Option<Placement>)]) -> Staging {
+        let mut parts = find_parts(self.program, reads.iter().copied());
+        let apart = self.fill(&parts, Staging::default(), 0.0);
+        let module = self.program.module;
+        let quartet = (module.has_dot_product()).then(|| find_quartet(self.program, &parts));
+        let together = quartet.flatten().and_then(|quartet| {
+            let (staging, worth) = self.interleave(&mut parts, quartet)?;
+            Some(self.fill(&parts, staging, worth))
+        });
+        match together {
+            Some((staging, worth)) if worth > apart.1 => staging,
+            _ => apart.0,
+        }
+    }
+
+    /// Adds the parts that fit to a staging. Returns it with its [worth](Offer::worth).
+    fn fill(&self, parts: &[Part], mut staging: Staging, mut worth: f64) -> (Staging, f64) {
+        let offers: Vec<Vec<Offer>> = parts.iter().map(|part| self.offers(part)).collect();
+        let taken = share_out(&offers, self.room.free - staging.shared_bytes);
+        for (part, offer) in parts.iter().zip(taken) {
+            let Some(offer) = offer else { continue };
+            let loads = part.reads.iter().map(|read| read.load);
+            match staging.copies.last_mut() {
+                Some(last) if last.continues_as(&offer.copy) => {
+                    last.copy.bytes.end = offer.copy.bytes.end;
+                    last.loads.extend(loads);
+                }
+                _ => staging.copies.push(Staged {
+                    copy: offer.copy.clone(),
+                    offset: staging.shared_bytes,
+                    loads: loads.collect(),
+                }),
+            }
+            staging.shared_bytes += offer.copy.shared_bytes();
+            staging.saving += offer.saving;
+            worth += offer.worth;
+        }
+        staging.shared_bytes = staging.shared_bytes.next_multiple_of(self.room.padding);
+        (staging, worth)
+    }
+
+    /// Takes a quartet's parts out of the list and stages them, if they fit.
+    fn interleave(&self, parts: &mut Vec<Part>, mut quartet: Quartet) -> Option<(Staging, f64)> {
+        let mut lookups: Vec<_> = quartet
+            .lookups
+            .iter()
+            .flatten()
+            .map(|it| it.0.instruction)
+            .collect();
+        lookups.sort_unstable();
+        let reordered = self.profile.shared_cycles + REORDER_INSTRUCTIONS / self.profile.issue_rate;
+        let (mut staging, mut worth) = (Staging::default(), 0.0);
+        for (index, member) in quartet.members.iter_mut().enumerate() {
+            // The members are in rising order, and each removal moves the later ones.
+            let part = parts.remove(member.part - index);
+            member.part = index;
+            let offer = self.offer(&part, (Placement::Banked, Some(QUARTER)), |read| {
+                let is_lookup = lookups.binary_search(&read.load.instruction).is_ok();
+                is_lookup.then_some(reordered)
+            });
+            staging.shared_bytes = staging.shared_bytes.max(offer.copy.shared_bytes());
+            staging.saving += offer.saving;
+            worth += offer.worth;
+            staging.copies.push(Staged {
+                copy: offer.copy,
+                offset: index as u64 * QUARTER.width,
+                loads: part.reads.iter().map(|read| read.load).collect(),
+            });
+        }
+        staging.quartet = Some(quartet);
+        (staging.shared_bytes <= self.room.free).then_some((staging, worth))
+    }
+
+    /// Every layout that a part can have.
+    fn offers(&self, part: &Part) -> Vec<Offer> {
+        let mut offers = Vec::new();
+        for method in METHODS
+            .iter()
+            .filter(|it| part.forced.is_none_or(|own| own == it.placement))
+        {
+            if let Source::Copy(layouts) = method.source
+                && part
+                    .reads
+                    .iter()
+                    .all(|read| (method.check)(self.legality, read).is_ok())
+            {
+                let layouts = layouts(part.widest_read()).into_iter();
+                offers.extend(
+                    layouts.map(|rows| self.offer(part, (method.placement, rows), |_| None)),
+                );
+            }
+        }
+        offers
+    }
+
+    /// `special` gives the cycles of the reads that do not follow from the layout alone.
+    fn offer(
+        &self,
+        part: &Part,
+        (placement, rows): (Placement, Option<Rows>),
+        special: impl Fn(&Access) -> Option<f64>,
+    ) -> Offer {
+        let profile = self.profile;
+        let cycles = |read: &Access| match rows {
+            None => profile.read_cycles(Placement::Shared, read.warp_read),
+            Some(rows) => {
+                let splits = f64::from(u64::from(read.load.width) < rows.granule.min(WORD_BYTES));
+                profile.partly_banked_cycles(read.warp_read, rows.width)
+                    + splits * SPLIT_INSTRUCTIONS / profile.issue_rate
+            }
+        };
+        let saved = |read: &&Access| {
+            let after = special(read).unwrap_or_else(|| cycles(read));
+            read.cycles(profile, Placement::Global) - read.runs.estimate * after
+        };
+        let saved: f64 = part.reads.iter().map(saved).sum();
+        let copy = part.copy(placement, rows);
+        let copying = profile.staging_cycles(copy.shared_bytes()) / f64::from(self.kernel.warps);
+        Offer::new(copy, saved, copying, part.forced.is_some())
+    }
+}
+
+impl Staged {
+    /// Whether one longer copy can stand for this and the next.
+    fn continues_as(&self, next: &TableCopy) -> bool {
+        let copy = &self.copy;
+        (copy.table, copy.rows, copy.bytes.end) == (next.table, next.rows, next.bytes.start)
+    }
+}

@@ -1,0 +1,95 @@
+//! The pass that spills tables: it moves those that do not fit in the bank, or that the user named,
+//! to global memory.
+
+mod choose;
+mod gather;
+mod rewrite;
+mod strays;
+mod uses;
+
+use cbank_analysis::Program;
+use cbank_binary::demangle;
+use cbank_model::Placement;
+use cbank_ptx::Module;
+
+use crate::access::collect::collect_accesses;
+use crate::assembler::machine::assemble;
+use crate::emit::constraints::Constraints;
+use crate::emit::registers::RegisterLimits;
+use crate::error::{Error, ErrorKind};
+use crate::job::Job;
+use crate::plan::note::{Note, Remark};
+use crate::plan::reason::{Harm, Why};
+use crate::plan::{Decision, Spilled};
+use crate::spill::choose::{choose_spill, needs_spill, overflows};
+use crate::spill::rewrite::SpillRewrite;
+use crate::spill::strays::Strays;
+use crate::spill::uses::AddressUses;
+use crate::validate::validator::{Rewrite, Validator};
+use crate::validate::violation::Violation;
+
+pub(crate) fn run(module: &Module, job: &mut Job) -> Result<Option<String>, Error> {
+    if !needs_spill(module, job.options) {
+        return Ok(None);
+    }
+    let program = &Program::whole(module)?;
+    let kernels = collect_accesses(program, job.options, &job.profile);
+    let uses = &AddressUses::find(program);
+    let spill = &choose_spill(program, uses, &kernels, job.options, &job.profile)?;
+    let is_linked = job.options.is_relocatable(module);
+    // A module that overflows has no build of its own, and so no launches or results to keep.
+    let has_own_build = !overflows(module);
+    let strays = &Strays::find(program, &kernels, spill, has_own_build && !is_linked)?;
+    let rewrite = SpillRewrite::new(program, uses, spill, strays);
+
+    let (ptx, machines) = if has_own_build {
+        let mut validator = Validator {
+            program,
+            is_linked,
+            limits: RegisterLimits::new(),
+        };
+        let validated = validator.validate(&rewrite, job.baseline.as_mut(), false)?;
+        for violation in validated.violations {
+            job.plan.notes.push(tolerate(program, violation)?);
+        }
+        (validated.ptx, validated.machines)
+    } else {
+        (rewrite.apply(&Constraints::default()).text, None)
+    };
+    if let Some(baseline) = &mut job.baseline {
+        let assemble_now = || assemble(baseline.assembler, &ptx, Some, ErrorKind::RewriteRejected);
+        baseline.advance(machines.map_or_else(assemble_now, Ok)?);
+    }
+
+    let outcome = (Decision::Move(Placement::Global), Why::Spilled);
+    for kernel in &kernels {
+        let spilled = kernel.reads.iter().filter(|read| rewrite.moves(read));
+        job.plan
+            .reads
+            .extend(spilled.map(|read| read.describe(program, kernel, &job.profile, outcome)));
+    }
+    let tables = spill
+        .moved
+        .iter()
+        .filter_map(|root| Some(program.declaration(root.object()?)));
+    job.plan.spilled.extend(tables.map(|table| Spilled {
+        table: table.name.to_owned(),
+        bytes: table.size,
+    }));
+    Ok(Some(ptx))
+}
+
+/// A named spill cannot be rolled back, since other units rely on it. So a cost that would fail loudly
+/// is a warning, and a result that could change silently is an error.
+fn tolerate(program: &Program, Violation { function, harm, .. }: Violation) -> Result<Note, Error> {
+    let function = program.function(function).name.to_owned();
+    let (Harm::Rounding { line } | Harm::RoundingUnchecked { line }) = harm else {
+        return Ok(Note(Remark::SpillHarms { function, harm }));
+    };
+    let message = format!(
+        "cannot spill without risking a different result in {}: {harm}; spill another table, \
+         write that sum with fmaf or __fadd_rn, or build with -fmad=false",
+        demangle(&function),
+    );
+    Err(Error::new(ErrorKind::CannotSpill, Some(line), message))
+}

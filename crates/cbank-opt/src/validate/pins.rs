@@ -1,0 +1,100 @@
+//! Pins a sum to the rounding that nvcc's build gives it, so that no rewrite can change that.
+//!
+//! A sum that ptxas never fused gets `.rn`, which forbids fusing. One that it always fused becomes an
+//! `fma`. That needs every copy of the sum, for every architecture, to agree.
+
+use cbank_analysis::Body;
+use cbank_ptx::{Instruction, InstructionId, Operand, Value};
+
+use crate::assembler::machine::{Arithmetic, Machine};
+use crate::emit::pins::{Pin, Product};
+
+impl Pin {
+    /// `products` has, for each of the sum's sources, the lines of the products that can reach it.
+    pub(super) fn of(
+        body: &Body,
+        sum: InstructionId,
+        products: [&[u32]; 2],
+        before: &[Machine],
+    ) -> Option<Self> {
+        let instructions = &body.code.instructions;
+        let is_alone = |at: InstructionId| {
+            let mut neighbours = [at.wrapping_sub(1), at + 1]
+                .into_iter()
+                .filter_map(|it| instructions.get(it));
+            neighbours.all(|it| it.line != instructions[at].line)
+        };
+        // What a line became in each kernel that has the sum.
+        let code_of = |line: u32| {
+            let units = before
+                .iter()
+                .flat_map(|it| it.units_with_arithmetic(instructions[sum].line));
+            units.map(move |unit| unit.arithmetic.get(&line).map_or(&[][..], Vec::as_slice))
+        };
+        let is_always = |line, kind| {
+            code_of(line).all(|code| !code.is_empty() && code.iter().all(|&it| it == kind))
+        };
+        let line = instructions[sum].line;
+        if !is_alone(sum)
+            || !before
+                .iter()
+                .all(|it| it.units_with_arithmetic(line).next().is_some())
+        {
+            return None;
+        }
+        if is_always(line, Arithmetic::Add) {
+            return Some(Self { sum, fused: None });
+        }
+        // The fused product is the one whose multiplication is gone.
+        let is_fused = |product: &Product| {
+            let mut rivals = products[1 - product.source].iter();
+            code_of(instructions[product.at].line).all(<[_]>::is_empty)
+                && rivals.all(|&it| is_always(it, Arithmetic::Multiply))
+        };
+        let candidates = (0..2).filter_map(|source| Product::behind(body, sum, source));
+        let fused = candidates.filter(|it| is_alone(it.at)).find(is_fused);
+        fused
+            .filter(|_| is_always(line, Arithmetic::Fused))
+            .map(|it| Self {
+                sum,
+                fused: Some(it),
+            })
+    }
+}
+
+impl Product {
+    fn behind(body: &Body, sum: InstructionId, source: usize) -> Option<Self> {
+        // Both must have the same type and flush alike, and only the sum may saturate.
+        let modifiers =
+            |it: &Instruction<'_>| Vec::from_iter(it.opcode.modifiers().map(str::to_owned));
+        let mut expected = modifiers(&body.code.instructions[sum]);
+        expected.retain(|it| it != "sat");
+        let (mut at, mut is_negated) = (sum, false);
+        let mut operand: &Operand = &body.code.instructions[sum].sources()[source];
+        loop {
+            let Value::Assigned(id, _) = body.flow.value_before(at, operand.register()?) else {
+                return None;
+            };
+            let instruction = &body.code.instructions[id];
+            if instruction.guard.is_some()
+                || !instruction.is_known()
+                || modifiers(instruction) != expected
+            {
+                return None;
+            }
+            match (instruction.opcode.name(), instruction.sources()) {
+                ("mul", [_, _]) => {
+                    return Some(Self {
+                        at: id,
+                        source,
+                        is_negated,
+                    });
+                }
+                (name @ ("mov" | "neg"), [inner]) => {
+                    (at, operand, is_negated) = (id, inner, is_negated ^ (name == "neg"))
+                }
+                _ => return None,
+            }
+        }
+    }
+}

@@ -1,0 +1,310 @@
+//! Keeps floating-point results the same.
+//!
+//! ptxas may fuse a `mul` and an `add` that have no rounding modifier, which rounds once instead of
+//! twice. It fuses within a basic block, after unrolling. A rewrite changes how far it unrolls, so a
+//! product that crosses from one block or iteration into another can be fused in one build and not in the
+//! other. So can one that passes through the stack. Here such sums are found, and the two builds' machine code is compared at every sum.
+
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+
+use cbank_analysis::{Body, FunctionId, Program};
+use cbank_ptx::{Instruction, InstructionId, Operand, Space};
+
+use crate::assembler::machine::{Arithmetic, Machine, Unit};
+use crate::emit::pins::{Pin, Pins};
+use crate::plan::reason::Harm;
+
+/// The sums of a module under one rewrite, found as they are asked for.
+pub(crate) struct Rounding<'p, 'a> {
+    pub program: &'p Program<'p, 'a>,
+    /// For each changed function, where the rewrite starts new basic blocks.
+    splits: &'p BTreeMap<FunctionId, Vec<InstructionId>>,
+    sums: Vec<OnceCell<Sums>>,
+}
+
+impl<'p, 'a> Rounding<'p, 'a> {
+    pub fn new(
+        program: &'p Program<'p, 'a>,
+        splits: &'p BTreeMap<FunctionId, Vec<InstructionId>>,
+    ) -> Self {
+        let sums = program
+            .module
+            .functions
+            .iter()
+            .map(|_| OnceCell::new())
+            .collect();
+        Self {
+            program,
+            splits,
+            sums,
+        }
+    }
+
+    pub fn sums(&self, function: FunctionId) -> &Sums {
+        self.sums[function].get_or_init(|| {
+            let splits = self.splits.get(&function).map_or(&[][..], Vec::as_slice);
+            let body = self.program.find_body(function);
+            body.map(|it| Sums::find(it, splits)).unwrap_or_default()
+        })
+    }
+
+    /// Pins what can be pinned in the changed functions. The rewrite that is compared must apply the pins.
+    pub fn pin(&mut self, before: &[Machine]) -> Pins {
+        let mut pins = Pins::new();
+        if before.iter().all(|it| it.has_lines) && !self.program.module.has_line_markers {
+            for &id in self.splits.keys() {
+                self.sums(id);
+                let sums = self.sums[id].get_mut().expect("they were just found");
+                pins.insert(id, sums.pin(self.program.body(id), before));
+            }
+        }
+        pins.retain(|_, it| !it.is_empty());
+        pins
+    }
+}
+
+/// The sums of one function that ptxas is free to fuse.
+#[derive(Default)]
+pub(crate) struct Sums {
+    sums: Vec<Sum>,
+    webs: Vec<Web>,
+}
+
+struct Sum {
+    at: InstructionId,
+    line: u32,
+    /// Whether its machine code tells a fused sum from a plain one. For half precision it does not.
+    is_decodable: bool,
+    /// The webs of its operands that hold a product.
+    products: Vec<usize>,
+    /// The web of each of its two sources that is a register.
+    sources: [Option<usize>; 2],
+}
+
+/// Registers that copies connect.
+#[derive(Default, Clone)]
+struct Web {
+    product_lines: Vec<u32>,
+    /// Whether its value can cross the edge of a block.
+    is_loose: bool,
+}
+
+/// The type of an arithmetic instruction on floats, if it leaves its rounding open.
+fn open_float_type<'a>(instruction: &Instruction<'a>) -> Option<&'a str> {
+    let (name, _) = instruction.opcode.types().next()?;
+    let is_rounded = |modifier| matches!(modifier, "rn" | "rz" | "rm" | "rp");
+    (name.contains('f') && !instruction.opcode.modifiers().any(is_rounded)).then_some(name)
+}
+
+/// An approximate division ends in a multiplication too.
+fn is_product(instruction: &Instruction) -> bool {
+    matches!(instruction.opcode.name(), "mul" | "div") && open_float_type(instruction).is_some()
+}
+
+fn is_sum(instruction: &Instruction) -> bool {
+    matches!(instruction.opcode.name(), "add" | "sub") && open_float_type(instruction).is_some()
+}
+
+/// A conversion to the same type, such as `cvt.ftz.f32.f32`, which ptxas may drop.
+fn is_idle_conversion(instruction: &Instruction) -> bool {
+    let mut types = instruction.opcode.types();
+    let rounds = instruction.opcode.modifiers().any(|it| it.starts_with('r'));
+    instruction.opcode.name() == "cvt" && !rounds && types.next() == types.next()
+}
+
+/// Whether ptxas may keep what this load or store accesses in registers, so that it is only a copy.
+/// A rewrite's generic load can stop it from doing so.
+fn accesses_stack(body: &Body, instruction: &Instruction) -> bool {
+    let has_stack = || body.code.locals.iter().any(|it| it.space == Space::Local);
+    matches!(instruction.opcode.name(), "ld" | "st")
+        && instruction
+            .opcode
+            .space()
+            .map_or_else(has_stack, |it| it == Space::Local)
+}
+
+/// The operands whose value ptxas can see through the instruction.
+fn copied<'i, 'a>(instruction: &'i Instruction<'a>) -> &'i [Operand<'a>] {
+    let sources = instruction.sources();
+    match instruction.opcode.name() {
+        "mov" | "neg" | "abs" => sources,
+        "selp" => &sources[..sources.len().min(2)],
+        "cvt" if is_idle_conversion(instruction) => sources,
+        _ => &[],
+    }
+}
+
+impl Sums {
+    /// A rewrite starts a new basic block at each of `splits`, which are in rising order.
+    pub fn find(body: &Body, splits: &[InstructionId]) -> Self {
+        let instructions = &body.code.instructions;
+        if !instructions.iter().any(is_sum) {
+            return Self::default();
+        }
+        let web_of = connect_copies(body);
+        let mut webs = vec![Web::default(); web_of.len()];
+        webs[web_of[stack_of(body)]].is_loose = true;
+        let mut written_in = vec![None; web_of.len()];
+        for (id, instruction) in instructions.iter().enumerate() {
+            let block = (body.flow.block_of(id)).zip(Some(splits.partition_point(|&it| it <= id)));
+            for register in instruction.sources().iter().flat_map(Operand::registers) {
+                webs[web_of[register.index()]].is_loose |= written_in[register.index()] != block;
+            }
+            for register in instruction.written() {
+                written_in[register.index()] = block;
+                let web = &mut webs[web_of[register.index()]];
+                web.is_loose |= instruction.guard.is_some() || is_idle_conversion(instruction);
+                web.product_lines
+                    .extend(is_product(instruction).then_some(instruction.line));
+            }
+        }
+        let sum = |(at, instruction): (InstructionId, &Instruction)| {
+            let operands = instruction.sources().iter().flat_map(Operand::registers);
+            let operands = operands.map(|register| web_of[register.index()]);
+            let web = |source: usize| {
+                Some(web_of[instruction.sources().get(source)?.register()?.index()])
+            };
+            Sum {
+                at,
+                sources: [0, 1].map(web),
+                line: instruction.line,
+                is_decodable: matches!(open_float_type(instruction), Some("f32" | "f64")),
+                products: operands
+                    .filter(|&web| !webs[web].product_lines.is_empty())
+                    .collect(),
+            }
+        };
+        let sums = instructions
+            .iter()
+            .enumerate()
+            .filter(|(_, it)| is_sum(it))
+            .map(sum)
+            .collect();
+        Self { sums, webs }
+    }
+
+    fn is_loose(&self, sum: &Sum) -> bool {
+        sum.products.iter().any(|&web| self.webs[web].is_loose)
+    }
+
+    /// Pins the sums that a rewrite could change, where nvcc's build tells how. Those need no comparing.
+    pub fn pin(&mut self, body: &Body, before: &[Machine]) -> Vec<Pin> {
+        let lines = |web: Option<usize>| web.map_or(&[][..], |it| &self.webs[it].product_lines);
+        let is_open = |sum: &&Sum| {
+            sum.is_decodable && self.is_loose(sum) && body.code.instructions[sum.at].is_known()
+        };
+        let open = self.sums.iter().filter(is_open);
+        let pins: Vec<Pin> = open
+            .filter_map(|it| Pin::of(body, it.at, it.sources.map(lines), before))
+            .collect();
+        (self.sums).retain(|sum| pins.binary_search_by_key(&sum.at, |pin| pin.sum).is_err());
+        pins
+    }
+
+    /// The first sum that could change, when there is no machine code to compare.
+    pub fn unchecked(&self) -> Option<Harm> {
+        let loose = self.sums.iter().find(|sum| self.is_loose(sum));
+        loose.map(|sum| Harm::RoundingUnchecked { line: sum.line })
+    }
+
+    /// The first sum that the two builds may round differently.
+    pub fn compare(&self, before: &Unit, after: &Unit) -> Option<Harm> {
+        self.sums.iter().find_map(|sum| {
+            let line = sum.line;
+            match sum.is_decodable {
+                true => (!self.is_same(sum, before, after)).then_some(Harm::Rounding { line }),
+                false => self
+                    .is_loose(sum)
+                    .then_some(Harm::RoundingUnchecked { line }),
+            }
+        })
+    }
+
+    fn is_same(&self, sum: &Sum, before: &Unit, after: &Unit) -> bool {
+        let code = |line| {
+            [before, after].map(|it| it.arithmetic.get(&line).map_or(&[][..], Vec::as_slice))
+        };
+        let has = |line, kind| code(line).map(|code| code.contains(&kind));
+        // A sum with no code of its own shares another's, which may be fused where it is not.
+        let [was_shared, is_shared] = code(sum.line).map(<[_]>::is_empty);
+        if was_shared != is_shared && self.is_loose(sum) {
+            return false;
+        }
+        match has(sum.line, Arithmetic::Fused) {
+            [false, false] => return true,
+            [true, true] => {}
+            _ => return false,
+        }
+        // Where only some copies of the sum are fused, the unrolling itself decides the result.
+        let [old, new] = code(sum.line);
+        if has(sum.line, Arithmetic::Add).contains(&true) && old != new {
+            return false;
+        }
+        // Of two products only one is fused, and it is the one whose multiplication is gone.
+        let contested = sum.products.iter().filter(|_| sum.products.len() > 1);
+        contested.map(|&web| &self.webs[web]).all(|web| {
+            web.product_lines.iter().all(|&line| {
+                let ([old, new], [was, is]) = (code(line), has(line, Arithmetic::Multiply));
+                was == is
+                    && (!web.is_loose
+                        || !is
+                        || old == new
+                        || self.is_never_fused(sum, web, before, after))
+            })
+        })
+    }
+
+    /// Whether the sum's other product is the fused one in every copy, in both builds.
+    fn is_never_fused(&self, sum: &Sum, web: &Web, before: &Unit, after: &Unit) -> bool {
+        let others = sum
+            .products
+            .iter()
+            .map(|&it| &self.webs[it])
+            .filter(|it| !std::ptr::eq(*it, web));
+        let mut lines = others.flat_map(|other| &other.product_lines).peekable();
+        let is_gone = |line| {
+            [before, after]
+                .iter()
+                .all(|unit| !unit.arithmetic.contains_key(line))
+        };
+        lines.peek().is_some() && lines.all(is_gone)
+    }
+}
+
+/// The whole stack counts as one more register.
+fn stack_of(body: &Body) -> usize {
+    body.code.register_count()
+}
+
+/// For each register, one register that stands for all those that copies connect it to.
+fn connect_copies(body: &Body) -> Vec<usize> {
+    fn find(parent: &mut [usize], mut at: usize) -> usize {
+        while parent[at] != at {
+            parent[at] = parent[parent[at]];
+            at = parent[at];
+        }
+        at
+    }
+    let mut parent: Vec<usize> = (0..=stack_of(body)).collect();
+    let mut connect = |a: usize, b: usize| {
+        let [a, b] = [a, b].map(|it| find(&mut parent, it));
+        parent[a] = b;
+    };
+    for instruction in &body.code.instructions {
+        for source in copied(instruction).iter().flat_map(Operand::registers) {
+            instruction
+                .written()
+                .for_each(|written| connect(source.index(), written.index()));
+        }
+        if accesses_stack(body, instruction) {
+            let data = instruction
+                .operands
+                .iter()
+                .filter(|it| !matches!(it, Operand::Address(..)));
+            data.flat_map(Operand::registers)
+                .for_each(|it| connect(it.index(), stack_of(body)));
+        }
+    }
+    (0..parent.len()).map(|at| find(&mut parent, at)).collect()
+}
