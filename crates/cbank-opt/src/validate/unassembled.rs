@@ -4,7 +4,7 @@
 //! always launches. A kernel that such a limit would hurt, or that cannot take one, is left alone.
 
 use cbank_analysis::{Body, FunctionId, Program};
-use cbank_ptx::{Operand, Term, Value};
+use cbank_ptx::{Operand, Space, Term, Value};
 
 use crate::emit::registers::RegisterLimit;
 use crate::plan::reason::{Harm, Unchecked};
@@ -90,7 +90,8 @@ fn register_limit(
 }
 
 /// An estimate of the most 32-bit registers that are alive at once. A register counts from its first
-/// mention to its last, and to the end of each loop that it is alive around.
+/// mention to its last, and to the end of each loop that it is alive around. One that only
+/// holds a constant does not count, since ptxas reads that again where it is needed.
 fn register_pressure(Body { code, flow, .. }: &Body) -> u32 {
     let text_of = |the_loop: &cbank_ptx::Loop| {
         let blocks = the_loop.blocks.iter().map(|&it| flow.instructions(it));
@@ -100,7 +101,9 @@ fn register_pressure(Body { code, flow, .. }: &Body) -> u32 {
     };
     let loops: Vec<(usize, usize)> = flow.loops().iter().map(text_of).collect();
     let mut lives = vec![None; code.register_count()];
+    let mut writes = vec![0u32; code.register_count()];
     for (at, instruction) in code.instructions.iter().enumerate() {
+        instruction.written().for_each(|it| writes[it.index()] += 1);
         for register in instruction.operands.iter().flat_map(Operand::registers) {
             lives[register.index()]
                 .get_or_insert((at, at, code.register_bytes(register).div_ceil(4)))
@@ -108,7 +111,22 @@ fn register_pressure(Body { code, flow, .. }: &Body) -> u32 {
         }
     }
     let mut changes = vec![0i64; code.instructions.len() + 1];
-    for (first, last, words) in lives.into_iter().flatten() {
+    let is_free = |at: usize| {
+        let instruction = &code.instructions[at];
+        let is_copy = match instruction.opcode.name() {
+            "ld" => matches!(
+                instruction.opcode.space(),
+                Some(Space::Const | Space::Param)
+            ),
+            name => name == "mov",
+        };
+        let has_no_input = instruction
+            .sources()
+            .iter()
+            .all(|it| it.registers().next().is_none());
+        is_copy && has_no_input && instruction.written().all(|it| writes[it.index()] == 1)
+    };
+    for (first, last, words) in lives.into_iter().flatten().filter(|it| !is_free(it.0)) {
         let around = flow
             .block_of(last)
             .into_iter()
