@@ -48,6 +48,16 @@ impl Key {
     }
 }
 
+impl Report {
+    /// Drops the findings that a baseline records.
+    pub fn subtract(&mut self, baseline: &Baseline) {
+        self.unmatched += baseline.unmatched(&self.findings, &self.allowed);
+        let before = self.findings.len();
+        baseline.keep_new(&mut self.findings);
+        self.baselined += before - self.findings.len();
+    }
+}
+
 impl Baseline {
     /// Accepts all of a report's findings.
     pub fn of(report: &Report) -> Self {

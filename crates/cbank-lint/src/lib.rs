@@ -29,6 +29,7 @@
 //!
 //! A finding holds names as its input spelled them. Each renderer escapes them for its own format.
 
+mod bank;
 mod baseline;
 mod error;
 mod finding;
@@ -42,12 +43,13 @@ mod subject;
 mod watch;
 pub mod wording;
 
+pub use bank::Bank;
 pub use baseline::Baseline;
 pub use error::Error;
 pub use finding::{Finding, Severity};
 pub use gap::Gap;
 pub use report::Report;
 pub use rule::Rule;
-pub use rules::{Bank, check_program, check_ptx};
+pub use rules::{check_program, check_ptx};
 pub use screen::{is_debug_build, needs_plan};
 pub use watch::{Run, SymbolUse, Verdict, check_trace};

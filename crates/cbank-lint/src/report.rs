@@ -5,18 +5,18 @@ use std::path::Path;
 
 use rustc_hash::FxHashMap;
 
-use crate::{Baseline, Finding, Gap, Rule, Run, Severity, render};
+use crate::{Finding, Gap, Rule, Run, Severity};
 
 /// The findings of one run, each once and the costliest first.
 #[derive(Debug, Default)]
 pub struct Report {
-    findings: Vec<Finding>,
+    pub(crate) findings: Vec<Finding>,
     pub(crate) unchecked: Vec<Unchecked>,
     /// How many findings a baseline hid.
     pub(crate) baselined: usize,
     /// How many of its entries matched nothing: they were fixed, renamed or mistyped.
     pub(crate) unmatched: usize,
-    allowed: Vec<Rule>,
+    pub(crate) allowed: Vec<Rule>,
     pub(crate) run: Option<Run>,
 }
 
@@ -80,14 +80,6 @@ impl Report {
             .retain(|finding| !rules.contains(&finding.rule));
     }
 
-    /// Drops the findings that a baseline records.
-    pub fn subtract(&mut self, baseline: &Baseline) {
-        self.unmatched += baseline.unmatched(&self.findings, &self.allowed);
-        let before = self.findings.len();
-        baseline.keep_new(&mut self.findings);
-        self.baselined += before - self.findings.len();
-    }
-
     /// Shortens the paths of the sources within a folder. nvcc records them in full.
     pub fn make_relative_to(&mut self, folder: &Path) {
         let labels = self
@@ -124,21 +116,6 @@ impl Report {
     /// Whether every rule ran on every input.
     pub fn is_complete(&self) -> bool {
         self.unchecked.is_empty()
-    }
-
-    /// The report for people. `read_source` gives a file's text, and is asked once for each file.
-    pub fn to_text(&self, colour: bool, read_source: impl FnMut(&str) -> Option<String>) -> String {
-        render::text::render(self, colour, read_source)
-    }
-
-    /// The report for programs.
-    pub fn to_json(&self) -> String {
-        render::json::render(self)
-    }
-
-    /// The report as SARIF 2.1.0, for code-scanning services and editors.
-    pub fn to_sarif(&self) -> String {
-        render::sarif::render(self)
     }
 }
 

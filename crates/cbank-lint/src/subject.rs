@@ -4,7 +4,7 @@ use cbank_analysis::{Body, Program};
 use cbank_model::Profile;
 use cbank_ptx::{Error, Function, Instruction, InstructionId, Location, LoopId, Module, Register};
 
-use crate::finding::Position;
+use crate::finding::{Position, Severity};
 use crate::screen;
 
 pub(crate) struct Subject<'a> {
@@ -58,6 +58,14 @@ impl<'a> Subject<'a> {
             profile: profile.for_arch(module.arch),
             by_line,
         })
+    }
+
+    /// A cost for each warp as a grade.
+    pub fn severity_of(&self, cycles: f64) -> Severity {
+        match cycles >= self.profile.caution.warning_cycles {
+            true => Severity::Warning,
+            false => Severity::Note,
+        }
     }
 
     /// The instruction on a line that the plan names. Of several, the first that is `preferred`.

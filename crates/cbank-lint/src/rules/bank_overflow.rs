@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use cbank_binary::{BANK_BYTES, Layout, Symbol, demangle, link_totals};
 
-use super::Bank;
+use crate::Bank;
 use crate::wording::grouped;
 use crate::{Finding, Rule, Severity};
 

@@ -7,7 +7,6 @@ use cbank_opt::{Plan, PlannedRead};
 use cbank_ptx::Space;
 
 use super::reads::{By, Group, Read, groups};
-use super::severity_of;
 use crate::finding::Label;
 use crate::subject::{Site, Subject};
 use crate::wording::count;
@@ -58,7 +57,7 @@ fn report(subject: &Subject, mut group: Group) -> Finding {
     match kind {
         Kind::Serialized => {
             let message = format!("lanes read different addresses of {table} in `{kernel}`");
-            let severity = severity_of(subject, group.total(|read| read.cycles));
+            let severity = subject.severity_of(group.total(|read| read.cycles));
             finding = group.finding(Rule::DivergentRead, severity, message, label);
             finding.notes.push(group.cost_note());
             finding.notes.extend(breakdown(&group));

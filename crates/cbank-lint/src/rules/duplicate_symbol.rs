@@ -2,7 +2,7 @@
 
 use cbank_binary::{Copies, Layout, copies};
 
-use super::Bank;
+use crate::Bank;
 use crate::{Finding, Rule, Severity};
 
 const FILES_NAMED: usize = 5;

@@ -14,36 +14,7 @@ use cbank_ptx::Module;
 
 use crate::error::Cause;
 use crate::subject::Subject;
-use crate::{Error, Finding, Severity, screen};
-
-fn severity_of(subject: &Subject, cycles: f64) -> Severity {
-    match cycles >= subject.profile.caution.warning_cycles {
-        true => Severity::Warning,
-        false => Severity::Note,
-    }
-}
-
-/// One module's `__constant__` bank.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Bank {
-    /// The file that holds the module.
-    pub input: String,
-    /// What is in the bank.
-    pub layout: Layout,
-    spilled: Vec<String>,
-}
-
-impl Bank {
-    /// `spilled` names the tables in the [`Plan::spilled`] of the module's PTX, if it has any.
-    pub fn new(input: &str, layout: Layout, spilled: impl IntoIterator<Item = String>) -> Self {
-        Self {
-            input: input.to_owned(),
-            layout,
-            spilled: spilled.into_iter().collect(),
-        }
-    }
-}
+use crate::{Bank, Error, Finding, screen};
 
 /// Runs the rules that read code, given the plan that the optimizer made for this same text.
 ///

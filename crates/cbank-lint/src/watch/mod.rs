@@ -1,6 +1,7 @@
 //! The rules that judge a running program, one file for each, and what they share.
 
 mod clobbered_upload;
+mod judge;
 mod process;
 mod racing_upload;
 mod summary;
@@ -10,10 +11,9 @@ mod unwritten_symbol;
 use cbank_trace::{Error, Event};
 
 use crate::Report;
-use crate::report::Unchecked;
+use judge::Judge;
 use process::Process;
 pub use summary::{Run, SymbolUse, Verdict};
-use tally::Tally;
 
 /// Runs the rules that read a trace, with one event in memory at a time. `name` is what to call it.
 ///
@@ -59,36 +59,5 @@ pub fn check_trace(
     match judge.run.processes {
         0 => Err(no_process),
         _ => Ok(judge.into_report()),
-    }
-}
-
-/// What the processes so far have added up to.
-#[derive(Default)]
-struct Judge {
-    tally: Tally,
-    run: Run,
-    report: Report,
-}
-
-impl Judge {
-    /// Records something that could not be seen.
-    fn add_gap(&mut self, program: &str, reason: String, fix: &'static str) {
-        self.report.add_once(Unchecked {
-            input: program.to_owned(),
-            reason,
-            fix: Some(fix),
-        });
-    }
-
-    /// Records that events are missing.
-    fn add_hole(&mut self, program: &str, reason: String, fix: &'static str) {
-        self.run.is_whole = false;
-        self.add_gap(program, reason, fix);
-    }
-
-    fn into_report(mut self) -> Report {
-        self.report.add(self.tally.into_findings());
-        self.report.run = Some(self.run.merged());
-        self.report
     }
 }

@@ -7,7 +7,6 @@ use cbank_binary::{demangle, short_name};
 use cbank_opt::Plan;
 use cbank_ptx::Module;
 
-use super::severity_of;
 use crate::finding::Label;
 use crate::subject::Subject;
 use crate::wording::grouped;
@@ -54,7 +53,7 @@ fn report(subject: &Subject, function: &str, copy: &Copy) -> Option<Finding> {
     let severity = if copy.usage == Effect::Written {
         Severity::Note
     } else {
-        severity_of(subject, cycles)
+        subject.severity_of(cycles)
     };
     let message = format!(
         "every thread of `{}` copies {phrase} to its stack",
