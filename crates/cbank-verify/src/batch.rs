@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use cbank_ptx::{Edits, Module};
 
 use crate::Toolchain;
-use crate::generate::{BANK_BYTES, Kernel, ShapeHint, translation_unit};
+use crate::generate::{Kernel, ShapeHint, TABLE_BYTES, translation_unit};
+use crate::mode::Mode;
+use crate::ptxas::{Ptxas, same_code};
 
 const KERNELS_PER_MODULE: usize = 8;
 
@@ -21,9 +23,11 @@ pub(crate) fn pack(seeds: Range<u64>) -> Vec<Vec<Kernel>> {
             full.push(vec![kernel]);
             continue;
         }
-        let group = open.entry(block_option(&kernel)).or_default();
+        // Recursion would have the spills of the others refused.
+        let key = (block_option(&kernel), kernel.recurses);
+        let group = open.entry(key).or_default();
         let bytes: u32 = group.iter().chain([&kernel]).map(Kernel::bank_bytes).sum();
-        if group.len() == KERNELS_PER_MODULE || bytes > BANK_BYTES {
+        if group.len() == KERNELS_PER_MODULE || bytes > TABLE_BYTES {
             full.push(std::mem::take(group));
         }
         group.push(kernel);
@@ -48,10 +52,13 @@ pub(crate) struct Batch<'a> {
     /// What the rewrites are held against. It is `ptx`, unless that overflows the bank and so cannot
     /// be assembled. Then it is the same code, with the unread ends of the tables left off.
     pub reference_ptx: String,
+    pub ptxas: Ptxas<'a>,
+    /// The modes to check it in.
+    pub modes: Vec<Mode>,
 }
 
 impl<'a> Batch<'a> {
-    pub fn compile(kernels: &'a [Kernel], toolchain: &Toolchain) -> Result<Self> {
+    pub fn compile(kernels: &'a [Kernel], toolchain: &'a Toolchain) -> Result<Self> {
         let source = translation_unit(kernels);
         let compile = |flags| require_blocks(&toolchain.compile(&source, flags)?, kernels);
         let reference_ptx = compile(&["-DFIT_THE_BANK"])?;
@@ -62,11 +69,35 @@ impl<'a> Batch<'a> {
         } else {
             reference_ptx.clone()
         };
+        // nvcc has no build of a module that overflows the bank, so its reference is a different module,
+        // which ptxas is free to round differently. With fusing off, the two have to agree bit for bit.
+        let flags = [overflows.then_some("--fmad=false"), kernels[0].cache_flag()];
         Ok(Self {
             kernels,
             ptx,
             reference_ptx,
+            ptxas: Ptxas::new(toolchain, flags.into_iter().flatten().collect()),
+            modes: Mode::ALL.to_vec(),
         })
+    }
+
+    /// nvcc's own build.
+    pub fn reference_cubin(&self) -> Result<Vec<u8>> {
+        match self.overflows_the_bank() {
+            true => self.ptxas.cubin(&self.reference_ptx),
+            false => self.cubin_checked_against_lines(&self.ptx),
+        }
+    }
+
+    /// The optimizer judges cubins that have lines, and the harness runs those. Both rely on this check.
+    pub fn cubin_checked_against_lines(&self, ptx: &str) -> Result<Vec<u8>> {
+        let cubin = self.ptxas.cubin(ptx)?;
+        let with_lines = self.ptxas.cubin_with_lines(ptx)?;
+        ensure!(
+            same_code(&cubin, &with_lines)?,
+            "-lineinfo changes the machine code"
+        );
+        Ok(cubin)
     }
 
     pub fn overflows_the_bank(&self) -> bool {
@@ -111,7 +142,7 @@ mod tests {
         seeds.sort_unstable();
         assert_eq!(seeds, Vec::from_iter(10..400));
         for group in groups {
-            assert!(group.iter().map(Kernel::bank_bytes).sum::<u32>() <= BANK_BYTES);
+            assert!(group.iter().map(Kernel::bank_bytes).sum::<u32>() <= TABLE_BYTES);
             assert!(
                 group
                     .iter()

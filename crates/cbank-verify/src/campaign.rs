@@ -8,7 +8,9 @@ use anyhow::{Result, anyhow};
 use rayon::iter::{ParallelBridge, ParallelIterator};
 
 use crate::batch::{self, Batch};
-use crate::{Finding, Report, Toolchain};
+use crate::gpu::Gpu;
+use crate::stopwatch::{self, Times};
+use crate::{Finding, Modes, Report, Toolchain};
 
 /// Which kernels to check, and what to build them with.
 #[derive(Clone, Debug)]
@@ -17,38 +19,81 @@ pub struct Campaign {
     pub seeds: Range<u64>,
     /// The compiler and the target.
     pub toolchain: Toolchain,
+    /// The ways to run the optimizer.
+    pub modes: Modes,
     /// No module is started after this long. The report then says how many kernels were left.
     pub time_limit: Option<Duration>,
+    /// Nor after so many faults on the GPU, each of which costs a new worker.
+    pub fault_limit: usize,
 }
 
 impl Campaign {
+    /// The default for [`Self::fault_limit`].
+    pub const FAULT_LIMIT: usize = 100;
+
+    /// In every mode, and with no time limit.
+    pub fn new(seeds: Range<u64>, toolchain: Toolchain) -> Self {
+        Self {
+            seeds,
+            toolchain,
+            modes: Modes::default(),
+            time_limit: None,
+            fault_limit: Self::FAULT_LIMIT,
+        }
+    }
+
     /// Compiles each batch and checks it, and returns what the checks measured, in order of seed.
     /// A check that fails or panics becomes a finding, and the others go on.
     pub(crate) fn run<T: Send>(
         &self,
         check: impl Fn(&Batch, &mut Vec<Finding>) -> Result<Vec<T>> + Sync,
     ) -> (Report, Vec<T>) {
+        self.run_until(|| false, check)
+    }
+
+    /// The same for a check that launches kernels.
+    pub(crate) fn run_on<T: Send>(
+        &self,
+        gpu: &Gpu,
+        check: impl Fn(&Batch, &mut Vec<Finding>) -> Result<Vec<T>> + Sync,
+    ) -> (Report, Vec<T>) {
+        self.run_until(|| gpu.faults() >= self.fault_limit, check)
+    }
+
+    fn run_until<T: Send>(
+        &self,
+        has_faulted_enough: impl Fn() -> bool + Sync,
+        check: impl Fn(&Batch, &mut Vec<Finding>) -> Result<Vec<T>> + Sync,
+    ) -> (Report, Vec<T>) {
         let start = Instant::now();
         let groups = batch::pack(self.seeds.clone());
-        let in_time = |_: &_| self.time_limit.is_none_or(|limit| start.elapsed() < limit);
-        let mut outcomes: Vec<_> = (groups.iter().take_while(in_time).par_bridge())
-            .map(|kernels| {
+        let in_time = || self.time_limit.is_none_or(|limit| start.elapsed() < limit);
+        let started = groups
+            .iter()
+            .take_while(|_| in_time() && !has_faulted_enough());
+        let mut outcomes: Vec<_> = (started.enumerate().par_bridge())
+            .map(|(number, kernels)| {
                 let mut findings = Vec::new();
-                let work = || check(&Batch::compile(kernels, &self.toolchain)?, &mut findings);
-                let measured = catch_unwind(AssertUnwindSafe(work))
+                let work = || {
+                    let mut batch = Batch::compile(kernels, &self.toolchain)?;
+                    batch.modes = self.modes.of_module(number);
+                    check(&batch, &mut findings)
+                };
+                let measured = stopwatch::time("modules", || catch_unwind(AssertUnwindSafe(work)))
                     .unwrap_or_else(|_| Err(anyhow!("a panic, whose message is on standard error")))
                     .unwrap_or_else(|error| {
                         findings.push(Finding::of_error(kernels, "module", &error));
                         Vec::new()
                     });
-                (kernels, findings, measured)
+                (kernels, findings, measured, Times::take())
             })
             .collect();
         outcomes.sort_by_key(|(kernels, ..)| kernels[0].seed);
 
         let (mut report, mut all_measured, mut checked) = (Report::default(), Vec::new(), 0);
-        let modules = outcomes.len();
-        for (kernels, findings, measured) in outcomes {
+        let (modules, mut times) = (outcomes.len(), Times::default());
+        for (kernels, findings, measured, spent) in outcomes {
+            times.add(spent);
             checked += kernels.len();
             report.record(findings);
             all_measured.extend(measured);
@@ -64,11 +109,17 @@ impl Campaign {
             },
             start.elapsed().as_secs_f64(),
         ));
+        report.summary.push(times.summary());
         let left = self.seeds.clone().count() - checked;
         if left > 0 {
+            let limit = if has_faulted_enough() {
+                "fault"
+            } else {
+                "time"
+            };
             report
                 .shortfalls
-                .push(format!("the time limit left {left} kernels unchecked"));
+                .push(format!("the {limit} limit left {left} kernels unchecked"));
         }
         (report, all_measured)
     }

@@ -2,57 +2,84 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::Result;
 
 use crate::batch::Batch;
+use crate::generate::Stray;
 use crate::gpu::{Gpu, Output};
 use crate::mode::Mode;
 use crate::moves::Moves;
 use crate::rewrite::Rewrite;
-use crate::{Campaign, Finding, Report, Toolchain, promises};
+use crate::{Campaign, Finding, Report, promises};
+
+/// At most one kernel in so many may be set aside.
+const SET_ASIDE_ODDS: usize = 100;
+
+/// How one build of a kernel compares with nvcc's.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Identical,
+    Different(String),
+    /// It faulted, hung or did not launch.
+    Failed(String),
+    NotRun,
+}
+
+impl Verdict {
+    pub fn problem(&self) -> Option<&str> {
+        match self {
+            Self::Different(problem) | Self::Failed(problem) => Some(problem),
+            Self::Identical | Self::NotRun => None,
+        }
+    }
+}
 
 /// What nvcc's own code writes, kernel by kernel.
 pub(crate) struct Reference<'a> {
     batch: &'a Batch<'a>,
-    toolchain: &'a Toolchain,
     gpu: &'a Gpu,
     cubin: Vec<u8>,
-    outputs: Vec<Output>,
+    /// An error says why a kernel has no output to compare with.
+    outputs: Vec<Result<Output, String>>,
 }
 
 impl<'a> Reference<'a> {
     /// Runs it twice, so that a kernel that is not deterministic is not blamed on the optimizer.
-    pub fn record(batch: &'a Batch, toolchain: &'a Toolchain, gpu: &'a Gpu) -> Result<Self> {
-        let cubin = toolchain.suited_to(batch).assemble(&batch.reference_ptx)?;
-        let runs = gpu
-            .run(&cubin, batch.kernels, None)?
-            .into_iter()
-            .zip(gpu.run(&cubin, batch.kernels, None)?);
-        let mut outputs = Vec::new();
-        for (kernel, (first, second)) in batch.kernels.iter().zip(runs) {
-            let failed = |error| anyhow!("nvcc's own {} failed: {error}", kernel.name);
-            let (first, second) = (first.map_err(failed)?, second.map_err(failed)?);
-            ensure!(
-                first == second,
-                "nvcc's own {} is not deterministic",
-                kernel.name
-            );
-            outputs.push(first);
-        }
+    pub fn record(batch: &'a Batch, gpu: &'a Gpu) -> Result<Self> {
+        let cubin = batch.reference_cubin()?;
+        let first = gpu.run(&cubin, batch.kernels, |_| true, None)?;
+        let second = gpu.run(
+            &cubin,
+            batch.kernels,
+            |it| matches!(first[it], Some(Ok(_))),
+            None,
+        )?;
+        let agree = |runs| match runs {
+            (Some(Err(error)), _) | (_, Some(Err(error))) => {
+                Err(format!("nvcc's own code failed: {error}"))
+            }
+            (Some(Ok(first)), Some(Ok(second))) if first == second => Ok(first),
+            _ => Err("nvcc's own code is not deterministic".to_owned()),
+        };
+        let outputs = first.into_iter().zip(second).map(agree).collect();
         Ok(Self {
             batch,
-            toolchain,
             gpu,
             cubin,
             outputs,
         })
     }
 
-    /// For each kernel, how its rewrite went wrong, if it did.
-    pub fn differences(&self, cubin: &[u8]) -> Result<Vec<Option<String>>> {
-        let outputs = self.gpu.run(cubin, self.batch.kernels, None)?;
-        let judge = |(output, expected): (Result<Output, String>, _)| {
-            output.map_or_else(Some, |output| output.difference_from(expected))
+    /// Runs the kernels that are wanted, by their number in the batch, and that work in nvcc's build.
+    pub fn judge(&self, cubin: &[u8], is_wanted: impl Fn(usize) -> bool) -> Result<Vec<Verdict>> {
+        let is_wanted = |kernel: usize| self.outputs[kernel].is_ok() && is_wanted(kernel);
+        let outputs = self.gpu.run(cubin, self.batch.kernels, is_wanted, None)?;
+        let judge = |pair: (Option<Result<Output, String>>, &Result<Output, String>)| match pair {
+            (Some(Ok(output)), Ok(expected)) => {
+                (output.difference_from(expected)).map_or(Verdict::Identical, Verdict::Different)
+            }
+            (Some(Err(error)), _) => Verdict::Failed(error),
+            _ => Verdict::NotRun,
         };
         Ok(outputs.into_iter().zip(&self.outputs).map(judge).collect())
     }
@@ -60,45 +87,44 @@ impl<'a> Reference<'a> {
 
 /// One mode's result on one module.
 struct Compared {
-    identical: usize,
-    different: usize,
+    verdicts: Vec<Verdict>,
     moves: Moves,
-    /// The kernels whose reference output the upload changed. The others cannot show a stale copy.
-    saw_upload: usize,
-    overflowed: usize,
 }
 
-/// Compares every mode with nvcc on the campaign's kernels.
-pub fn run(campaign: &Campaign, gpu: &Gpu) -> Report {
-    let (mut report, results) = campaign.run(|batch, findings| {
-        let reference = Reference::record(batch, &campaign.toolchain, gpu)?;
-        let mut verdicts =
-            HashMap::from([(reference.cubin.clone(), vec![None; batch.kernels.len()])]);
-        Ok(Mode::each(batch, findings, |mode, findings| {
-            compare_mode(mode, &reference, &mut verdicts, findings)
-        }))
-    });
+/// One kernel's result in all modes.
+struct Tested {
+    strays: Vec<Stray>,
+    is_wrong: bool,
+    /// Whether the upload changed its reference output. Otherwise it cannot show a stale copy.
+    saw_upload: bool,
+    overflowed: bool,
+    /// An undefined read did not work in nvcc's build, so nothing is promised of it.
+    set_aside: Option<Finding>,
+}
 
-    let sum = |mode: Mode, figure: fn(&Compared) -> usize| -> usize {
-        mode.select(&results).map(figure).sum()
-    };
+/// Compares the campaign's modes with nvcc on its kernels.
+pub fn run(campaign: &Campaign, gpu: &Gpu) -> Report {
+    let (mut report, modules) = campaign.run_on(gpu, |batch, findings| {
+        Ok(vec![compare_module(batch, gpu, findings)?])
+    });
+    let (results, kernels): (Vec<_>, Vec<_>) = modules.into_iter().unzip();
+    let kernels = Vec::from_iter(kernels.into_iter().flatten());
+    summarize_kernels(&kernels, &mut report);
+
+    let results = Vec::from_iter(results.into_iter().flatten());
     report.summary.push(format!(
-        "the upload between launches changed the output of {} kernels, and {} overflowed the bank",
-        sum(Mode::Safe, |result| result.saw_upload),
-        sum(Mode::Safe, |result| result.overflowed),
+        "mode    identical  different  not run  {}",
+        Moves::HEADINGS
     ));
-    report
-        .summary
-        .push(format!("mode    identical  different  {}", Moves::HEADINGS));
-    for mode in Mode::ALL {
+    for &mode in &campaign.modes.chosen {
         let moves: Moves = mode.select(&results).map(|result| result.moves).sum();
-        let (identical, different) = (
-            sum(mode, |result| result.identical),
-            sum(mode, |result| result.different),
-        );
+        let verdicts = || mode.select(&results).flat_map(|result| &result.verdicts);
         report.summary.push(format!(
-            "{:<6}  {identical:>9}  {different:>9}  {}",
+            "{:<6}  {:>9}  {:>9}  {:>7}  {}",
             mode.name(),
+            verdicts().filter(|it| **it == Verdict::Identical).count(),
+            verdicts().filter_map(Verdict::problem).count(),
+            verdicts().filter(|it| **it == Verdict::NotRun).count(),
             moves.row()
         ));
         report.shortfalls.extend(moves.shortfall(mode));
@@ -106,50 +132,102 @@ pub fn run(campaign: &Campaign, gpu: &Gpu) -> Report {
     report
 }
 
-/// `verdicts` remembers the cubins already run, since modes often agree.
+fn summarize_kernels(kernels: &[Tested], report: &mut Report) {
+    let set_aside = Vec::from_iter(kernels.iter().filter_map(|it| it.set_aside.as_ref()));
+    report
+        .summary
+        .extend(set_aside.iter().map(|it| format!("set aside {it}")));
+    if set_aside.len() > kernels.len() / SET_ASIDE_ODDS {
+        let count = set_aside.len();
+        report
+            .shortfalls
+            .push(format!("{count} kernels do not work in nvcc's own build"));
+    }
+    report.summary.push(format!(
+        "the upload between launches changed the output of {} kernels, and {} overflowed the bank",
+        kernels.iter().filter(|it| it.saw_upload).count(),
+        kernels.iter().filter(|it| it.overflowed).count(),
+    ));
+    report
+        .summary
+        .push("strays     kernels  different".to_owned());
+    let single = Stray::ALL
+        .iter()
+        .map(|it| (format!("{it:?}"), std::slice::from_ref(it)));
+    let others = [
+        ("all".to_owned(), &Stray::ALL[..]),
+        ("none".to_owned(), &[]),
+    ];
+    for (name, strays) in single.chain(others) {
+        let of_kind = || kernels.iter().filter(|it| it.strays == strays);
+        let (all, wrong) = (
+            of_kind().count(),
+            of_kind().filter(|it| it.is_wrong).count(),
+        );
+        report
+            .summary
+            .push(format!("{name:<9}  {all:>7}  {wrong:>9}"));
+    }
+}
+
+type ModuleResults = (Vec<(Mode, Compared)>, Vec<Tested>);
+
+fn compare_module(batch: &Batch, gpu: &Gpu, findings: &mut Vec<Finding>) -> Result<ModuleResults> {
+    let reference = Reference::record(batch, gpu)?;
+    let unchanged = |output: &Result<_, _>| match output {
+        Ok(_) => Verdict::Identical,
+        Err(_) => Verdict::NotRun,
+    };
+    let unchanged = reference.outputs.iter().map(unchanged).collect();
+    let mut known = HashMap::from([(batch.reference_ptx.clone(), unchanged)]);
+    let results = Mode::each(batch, findings, |mode, findings| {
+        compare_mode(mode, &reference, &mut known, findings)
+    });
+
+    let mut tested = Vec::new();
+    for (number, (kernel, output)) in batch.kernels.iter().zip(&reference.outputs).enumerate() {
+        let failure = output.as_ref().err();
+        let mut failure =
+            failure.map(|it| Finding::about(kernel, "nvcc", it).with_ptx("original", &batch.ptx));
+        findings.extend(failure.take_if(|_| kernel.strays.is_empty()));
+        tested.push(Tested {
+            strays: kernel.strays.clone(),
+            is_wrong: known.values().any(|it| it[number].problem().is_some()),
+            saw_upload: output
+                .as_ref()
+                .is_ok_and(|it| it.launches[0] != it.launches[1]),
+            overflowed: batch.overflows_the_bank(),
+            set_aside: failure,
+        });
+    }
+    Ok((results, tested))
+}
+
+/// `known` holds the verdicts on the texts that were already run, since modes often agree.
 fn compare_mode(
     mode: Mode,
     reference: &Reference,
-    verdicts: &mut HashMap<Vec<u8>, Vec<Option<String>>>,
+    known: &mut HashMap<String, Vec<Verdict>>,
     findings: &mut Vec<Finding>,
 ) -> Result<Compared> {
-    let Reference {
-        batch, toolchain, ..
-    } = reference;
-    let rewrite = Rewrite::build(mode, batch, toolchain)?;
+    let rewrite = Rewrite::build(mode, reference.batch)?;
     findings.extend(promises::broken(&rewrite, &reference.cubin)?);
-    if !verdicts.contains_key(&rewrite.cubin) {
-        verdicts.insert(
-            rewrite.cubin.clone(),
-            reference.differences(&rewrite.cubin)?,
-        );
+    let ptx = &rewrite.optimized.ptx;
+    if !known.contains_key(ptx) {
+        // Each fault costs a new worker, so a kernel gets only one.
+        let has_failed = |kernel: usize| {
+            known
+                .values()
+                .any(|it| matches!(it[kernel], Verdict::Failed(_)))
+        };
+        let verdicts = reference.judge(&rewrite.cubin, |kernel| !has_failed(kernel))?;
+        known.insert(ptx.clone(), verdicts);
     }
-    let (mut different, mut not_launched) = (0, 0);
-    for (kernel, difference) in batch.kernels.iter().zip(&verdicts[&rewrite.cubin]) {
-        // Without ptxas the optimizer says that it has not checked the registers.
-        if mode == Mode::Blind
-            && difference
-                .as_ref()
-                .is_some_and(|it| it.contains("OUT_OF_RESOURCES"))
-        {
-            not_launched += 1;
-        } else if let Some(difference) = difference {
-            different += 1;
-            findings.push(rewrite.blame(Finding::about(kernel, mode.name(), difference)));
-        }
+    let verdicts = known[ptx].clone();
+    for (kernel, verdict) in reference.batch.kernels.iter().zip(&verdicts) {
+        let finding = |problem| rewrite.blame(Finding::about(kernel, mode.name(), problem));
+        findings.extend(verdict.problem().map(finding));
     }
-    let outputs = reference.outputs.iter();
-    Ok(Compared {
-        identical: batch.kernels.len() - different - not_launched,
-        different,
-        moves: rewrite.moves(findings),
-        saw_upload: outputs
-            .filter(|output| output.launches[0] != output.launches[1])
-            .count(),
-        overflowed: if batch.overflows_the_bank() {
-            batch.kernels.len()
-        } else {
-            0
-        },
-    })
+    let moves = rewrite.moves(findings);
+    Ok(Compared { verdicts, moves })
 }

@@ -1,5 +1,7 @@
 //! The command line of the miscompile harness. `docs/testing.md` is its manual.
 
+use std::io::{self, Write};
+use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -8,7 +10,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use cbank_verify::generate::Kernel;
 use cbank_verify::gpu::{self, Gpu};
-use cbank_verify::{Campaign, Report, Toolchain, compare, lanes, promises, sabotage};
+use cbank_verify::{
+    Cache, Campaign, Mode, Modes, Report, Toolchain, compare, digest, lanes, promises, sabotage,
+};
 use clap::{Args, Parser};
 
 /// Hunts for miscompiles in cbank's optimizer with generated kernels.
@@ -23,16 +27,9 @@ enum Verb {
     /// Count the addresses that warps present on the GPU, and compare with the analysis
     Lanes(Sample),
     /// Check the promises about registers and shared memory on the cubins, with no GPU
-    Promises {
-        #[command(flatten)]
-        sample: Sample,
-        /// The architecture's number
-        #[arg(long, default_value_t = 90)]
-        arch: u32,
-        /// Compile relocatable device code
-        #[arg(long)]
-        rdc: bool,
-    },
+    Promises(TargetedSample),
+    /// Print a hash of each module's rewrite in each mode, to compare two builds of the optimizer
+    Digest(TargetedSample),
     /// Print the CUDA source of a seed
     Source { seed: u64 },
     #[command(name = Gpu::WORKER_ARGUMENT, hide = true)]
@@ -47,45 +44,90 @@ struct Sample {
     /// The compiler, with ptxas beside it
     #[arg(long, default_value = "nvcc")]
     nvcc: PathBuf,
+    /// The ways to run the optimizer [default: all]
+    #[arg(long, value_delimiter = ',', value_name = "MODE,...")]
+    modes: Vec<Mode>,
+    /// Give each seed only so many of the modes: safe, and the others in rotation
+    #[arg(long, value_name = "COUNT")]
+    modes_per_seed: Option<NonZeroUsize>,
     /// Start no more kernels after this long
     #[arg(long, value_name = "SECONDS")]
     time_limit: Option<u64>,
+    /// Start no more kernels after so many have faulted on the GPU
+    #[arg(long, value_name = "COUNT", default_value_t = Campaign::FAULT_LIMIT)]
+    fault_limit: usize,
+    /// Keep what nvcc and ptxas make in this folder, and use it again
+    #[arg(long, value_name = "FOLDER")]
+    cache: Option<PathBuf>,
     /// Write the source and PTX of each failure into this folder
     #[arg(long, value_name = "FOLDER")]
     save: Option<PathBuf>,
 }
 
+/// A sample for a check that has no GPU to take its target from.
+#[derive(Args)]
+struct TargetedSample {
+    #[command(flatten)]
+    sample: Sample,
+    /// The architecture's number
+    #[arg(long, default_value_t = 90)]
+    arch: u32,
+    /// Compile relocatable device code
+    #[arg(long)]
+    rdc: bool,
+}
+
 impl Sample {
-    fn check(
-        self,
-        arch: u32,
-        relocatable: bool,
-        check: impl FnOnce(&Campaign) -> Report,
-    ) -> Result<bool> {
-        let report = check(&Campaign {
-            seeds: self.seeds,
+    fn campaign(&self, arch: u32, relocatable: bool) -> Result<Campaign> {
+        let cache = self.cache.clone().map(|it| Cache::open(it, &self.nvcc));
+        let is_chosen = |mode: &Mode| self.modes.is_empty() || self.modes.contains(mode);
+        Ok(Campaign {
+            seeds: self.seeds.clone(),
             toolchain: Toolchain {
-                nvcc: self.nvcc,
+                nvcc: self.nvcc.clone(),
                 arch,
                 relocatable,
-                fuses: true,
+                cache: cache.transpose()?,
+            },
+            modes: Modes {
+                chosen: Mode::ALL.into_iter().filter(is_chosen).collect(),
+                per_seed: self.modes_per_seed.map(NonZeroUsize::get),
             },
             time_limit: self.time_limit.map(Duration::from_secs),
-        });
-        print!("{report}");
-        if let Some(folder) = self.save {
+            fault_limit: self.fault_limit,
+        })
+    }
+
+    /// Writes the report to `out`, saves its failures, and returns whether it passed.
+    fn conclude(&self, report: &Report, mut out: impl Write) -> Result<bool> {
+        write!(out, "{report}")?;
+        if let Some(folder) = &self.save {
             for finding in &report.findings {
                 finding
-                    .save(&folder)
+                    .save(folder)
                     .with_context(|| format!("cannot write to {}", folder.display()))?;
             }
         }
         Ok(report.passed())
     }
 
-    fn check_on_gpu(self, check: fn(&Campaign, &Gpu) -> Report) -> Result<bool> {
+    fn check_on_gpu(&self, check: fn(&Campaign, &Gpu) -> Report) -> Result<bool> {
         let gpu = Gpu::open(&std::env::current_exe()?)?;
-        self.check(gpu.arch, false, |campaign| check(campaign, &gpu))
+        self.conclude(&check(&self.campaign(gpu.arch, false)?, &gpu), io::stdout())
+    }
+}
+
+impl TargetedSample {
+    fn check_promises(&self) -> Result<bool> {
+        let report = promises::run(&self.sample.campaign(self.arch, self.rdc)?);
+        self.sample.conclude(&report, io::stdout())
+    }
+
+    /// Standard output holds only the hashes, so that two runs can be compared with `diff`.
+    fn digest(&self) -> Result<bool> {
+        let (report, lines) = digest::run(&self.sample.campaign(self.arch, self.rdc)?);
+        writeln!(io::stdout(), "{}", lines.join("\n"))?;
+        self.sample.conclude(&report, io::stderr())
     }
 }
 
@@ -103,7 +145,8 @@ fn main() -> ExitCode {
         Verb::Compare(sample) => sample.check_on_gpu(compare::run),
         Verb::Sabotage(sample) => sample.check_on_gpu(sabotage::run),
         Verb::Lanes(sample) => sample.check_on_gpu(lanes::run),
-        Verb::Promises { sample, arch, rdc } => sample.check(arch, rdc, promises::run),
+        Verb::Promises(sample) => sample.check_promises(),
+        Verb::Digest(sample) => sample.digest(),
         Verb::Source { seed } => {
             print!("{}", Kernel::generate(seed).source());
             Ok(true)

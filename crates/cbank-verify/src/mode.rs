@@ -3,16 +3,54 @@
 use anyhow::Result;
 use cbank_opt::{Block, Optimized, Options};
 
+use crate::Finding;
 use crate::batch::Batch;
 use crate::generate::Kernel;
-use crate::{Finding, Toolchain};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Mode {
+/// The modes that a campaign checks.
+#[derive(Clone, Debug)]
+pub struct Modes {
+    /// Those that any module gets.
+    pub chosen: Vec<Mode>,
+    /// If set, a module gets only so many of them: `safe`, and the others in rotation.
+    pub per_seed: Option<usize>,
+}
+
+impl Default for Modes {
+    fn default() -> Self {
+        Self {
+            chosen: Mode::ALL.to_vec(),
+            per_seed: None,
+        }
+    }
+}
+
+impl Modes {
+    pub(crate) fn of_module(&self, number: usize) -> Vec<Mode> {
+        let (mut modes, others): (Vec<_>, Vec<_>) =
+            self.chosen.iter().partition(|&&it| it == Mode::Safe);
+        let room = self
+            .per_seed
+            .unwrap_or(usize::MAX)
+            .saturating_sub(modes.len());
+        let count = room.min(others.len());
+        modes.extend((0..count).map(|it| others[(number * count + it) % others.len()]));
+        modes
+    }
+}
+
+/// One way to run the optimizer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Mode {
+    /// The default.
     Safe,
+    /// With staging, where the cost model favours it.
     Fast,
+    /// Every indexed read through the data cache.
     Global,
+    /// Every indexed read from a copy, where that is legal.
     Shared,
+    /// The same with a copy in each bank.
     Banked,
     /// `fast`, with one table of each kernel spilled by name.
     Spill,
@@ -21,6 +59,7 @@ pub(crate) enum Mode {
 }
 
 impl Mode {
+    /// Every mode.
     pub const ALL: [Self; 7] = [
         Self::Safe,
         Self::Fast,
@@ -31,7 +70,7 @@ impl Mode {
         Self::Blind,
     ];
 
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Safe => "safe",
             Self::Fast => "fast",
@@ -43,14 +82,14 @@ impl Mode {
         }
     }
 
-    /// Checks a batch in every mode. A mode that fails becomes a finding, and the others go on.
-    pub fn each<T>(
+    /// Checks a batch in each of its modes. A mode that fails becomes a finding, and the others go on.
+    pub(crate) fn each<T>(
         batch: &Batch,
         findings: &mut Vec<Finding>,
         mut check: impl FnMut(Self, &mut Vec<Finding>) -> Result<T>,
     ) -> Vec<(Self, T)> {
         let mut results = Vec::new();
-        for mode in Self::ALL {
+        for &mode in &batch.modes {
             match check(mode, findings) {
                 Ok(result) => results.push((mode, result)),
                 Err(error) => findings.push(
@@ -63,7 +102,7 @@ impl Mode {
     }
 
     /// This mode's share of what [`Self::each`] returned.
-    pub fn select<T>(self, results: &[(Self, T)]) -> impl Iterator<Item = &T> {
+    pub(crate) fn select<T>(self, results: &[(Self, T)]) -> impl Iterator<Item = &T> {
         results
             .iter()
             .filter(move |(mode, _)| *mode == self)
@@ -71,16 +110,16 @@ impl Mode {
     }
 
     /// Optimizes `ptx`, which is the batch's own or a rewrite of it.
-    pub fn optimize(self, ptx: &str, batch: &Batch, toolchain: &Toolchain) -> Result<Optimized> {
+    pub(crate) fn optimize(self, ptx: &str, batch: &Batch) -> Result<Optimized> {
         let mut options = Options::default();
-        options.relocatable = toolchain.relocatable;
+        options.relocatable = batch.ptxas.toolchain.relocatable;
         options.block = batch
             .block_option()
             .map(|[x, y, z]| Block::new(x, y, z))
             .transpose()?;
         if self == Self::Blind {
             options.place = Self::Shared.name().parse()?;
-            return Ok(cbank_opt::optimize(ptx, &options)?);
+            return optimize_blind(ptx, &options);
         } else if self == Self::Spill {
             options.place = Self::Fast.name().parse()?;
             options.spill = batch
@@ -91,10 +130,40 @@ impl Mode {
         } else {
             options.place = self.name().parse()?;
         }
-        Ok(cbank_opt::optimize_with(
-            ptx,
-            &options,
-            &toolchain.assembler(),
-        )?)
+        Ok(cbank_opt::optimize_with(ptx, &options, &batch.ptxas)?)
+    }
+}
+
+/// Optimizes with no assembler to consult.
+pub(crate) fn optimize_blind(ptx: &str, options: &Options) -> Result<Optimized> {
+    Ok(cbank_opt::optimize(ptx, options)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use Mode::{Banked, Blind, Fast, Global, Safe, Shared, Spill};
+
+    #[test]
+    fn every_module_gets_safe_and_the_other_modes_take_turns() {
+        let modes = |per_seed, number| {
+            Modes {
+                per_seed,
+                ..Modes::default()
+            }
+            .of_module(number)
+        };
+        assert_eq!(
+            [0, 1, 2, 3].map(|number| modes(Some(3), number)),
+            [
+                [Safe, Fast, Global],
+                [Safe, Shared, Banked],
+                [Safe, Spill, Blind],
+                [Safe, Fast, Global]
+            ]
+        );
+        assert_eq!(modes(Some(1), 5), [Safe]);
+        assert_eq!(modes(Some(99), 5), Mode::ALL);
+        assert_eq!(modes(None, 5), Mode::ALL);
     }
 }

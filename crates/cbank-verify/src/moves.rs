@@ -1,10 +1,11 @@
 //! Counts the reads that a rewrite really moved.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::iter::Sum;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use cbank_opt::{Placement, Plan};
+use cbank_ptx::{Code, Instruction, Module, Space};
 
 use crate::mode::Mode;
 
@@ -43,12 +44,37 @@ impl Moves {
         }
     }
 
-    /// Fails unless as many loads have left the text as were counted.
+    /// Fails unless the text bears the count out. A moved load may stay in it too, for stray reads,
+    /// so a load counts by what now writes its result: a moved one's must have a new source, and
+    /// only a moved one's may no longer come from a bank.
     pub fn check_against_text(&self, original: &str, rewritten: &str) -> Result<()> {
-        let (before, after) = (bank_loads(original), bank_loads(rewritten));
+        let (before, after) = (Module::parse(original)?, Module::parse(rewritten)?);
+        let (mut gone, mut served) = (0, 0);
+        for function in before.functions.iter().filter(|it| it.body.is_some()) {
+            let mut twins = after.functions.iter();
+            let twin = twins.find(|it| it.name == function.name && it.body.is_some());
+            let twin = twin.with_context(|| format!("{} is gone", function.name))?;
+            let (old, new) = (Code::new(&before, function)?, Code::new(&after, twin)?);
+            let old_text =
+                HashSet::<_>::from_iter(old.instructions.iter().map(|it| it.span.of(original)));
+            let (mut from_bank, mut from_elsewhere) = (HashSet::new(), HashSet::new());
+            for instruction in &new.instructions {
+                let written = instruction.written().map(|it| new.register_name(it));
+                if reads_a_bank(instruction) {
+                    from_bank.extend(written);
+                } else if !old_text.contains(instruction.span.of(rewritten)) {
+                    from_elsewhere.extend(written);
+                }
+            }
+            for load in old.instructions.iter().filter(|it| reads_a_bank(it)) {
+                let results = || load.written().map(|it| old.register_name(it));
+                gone += usize::from(!results().any(|it| from_bank.contains(it)));
+                served += usize::from(results().all(|it| from_elsewhere.contains(it)));
+            }
+        }
         ensure!(
-            before == after + self.total(),
-            "the plan moves {} reads, but the PTX went from {before} loads of a bank to {after}",
+            (gone..=served).contains(&self.total()),
+            "the plan moves {} reads, but in the PTX {served} have a new source and {gone} lost their old one",
             self.total()
         );
         Ok(())
@@ -102,10 +128,43 @@ impl Sum for Moves {
     }
 }
 
-/// The program's own loads from a constant bank. A staging loop's loads use the optimizer's names.
-fn bank_loads(ptx: &str) -> usize {
-    let is_bank_load = |text: &str| text.contains("ld.const") || text.contains("ld.param");
-    ptx.split(';')
-        .filter(|statement| is_bank_load(statement) && !statement.contains("cbank_"))
-        .count()
+/// Whether it loads from a constant bank: a symbol's or the parameters'.
+pub(crate) fn reads_a_bank(instruction: &Instruction) -> bool {
+    instruction.opcode.name() == "ld"
+        && matches!(
+            instruction.opcode.space(),
+            Some(Space::Const | Space::Param)
+        )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FROM_BANK: &str = "ld.const.u32 %r0, [%rd0];";
+
+    fn agrees(global: usize, rewritten: &str) -> bool {
+        let module = |load: &str| {
+            format!(
+                ".version 8.0\n.target sm_90\n.address_size 64
+                .entry k() {{ .reg .b32 %r<1>; .reg .b64 %rd<2>; .reg .pred %p; {load} }}"
+            )
+        };
+        let moves = Moves {
+            global,
+            ..Moves::default()
+        };
+        moves
+            .check_against_text(&module(FROM_BANK), &module(rewritten))
+            .is_ok()
+    }
+
+    #[test]
+    fn a_move_must_show_in_the_text_with_or_without_a_way_back_to_the_bank() {
+        let moved = "ld.ca.u32 %r0, [%rd1];";
+        assert!(agrees(0, FROM_BANK) && !agrees(1, FROM_BANK));
+        assert!(agrees(1, moved) && !agrees(0, moved));
+        assert!(agrees(1, &format!("@%p {moved} @!%p {FROM_BANK}")));
+        assert!(!agrees(1, &format!("@%p {FROM_BANK} @!%p {FROM_BANK}")));
+    }
 }

@@ -81,7 +81,11 @@ impl Display for Finding {
             seeds.join(" "),
             self.step,
             self.problem
-        )
+        )?;
+        match &self.kernels[..] {
+            [kernel] if !kernel.strays.is_empty() => write!(out, " (strays: {:?})", kernel.strays),
+            _ => Ok(()),
+        }
     }
 }
 

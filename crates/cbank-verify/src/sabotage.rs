@@ -4,12 +4,13 @@ use anyhow::Result;
 use cbank_ptx::{Code, Edits, Instruction, Module, Span};
 
 use crate::batch::Batch;
-use crate::compare::Reference;
+use crate::compare::{Reference, Verdict};
 use crate::generate::Kernel;
 use crate::gpu::Gpu;
 use crate::mode::Mode;
+use crate::moves::reads_a_bank;
 use crate::rewrite::Rewrite;
-use crate::{Campaign, Report, Toolchain};
+use crate::{Campaign, Report};
 
 /// A mistake that a rewrite could plausibly make.
 struct Mistake {
@@ -20,7 +21,7 @@ struct Mistake {
     edits: fn(&str, &Code) -> Vec<(Span, String)>,
 }
 
-const MISTAKES: [Mistake; 3] = [
+const MISTAKES: [Mistake; 4] = [
     Mistake {
         name: "no barrier after staging",
         mode: Mode::Shared,
@@ -35,6 +36,11 @@ const MISTAKES: [Mistake; 3] = [
         name: "a copy one item short",
         mode: Mode::Shared,
         edits: shorten_copy,
+    },
+    Mistake {
+        name: "a range guard that lets all through",
+        mode: Mode::Shared,
+        edits: open_guards,
     },
 ];
 
@@ -51,7 +57,7 @@ fn rewritten<'c, 'a>(
 
 /// Staging comes before the kernel's own code, so its barrier is the first.
 fn drop_staging_barrier(ptx: &str, code: &Code) -> Vec<(Span, String)> {
-    let stages = rewritten(ptx, code, "st").next().is_some();
+    let stages = rewritten(ptx, code, "st").any(|store| store.opcode.has("shared"));
     let mut instructions = code.instructions.iter();
     let barrier = instructions.find(|instruction| stages && instruction.opcode.name() == "bar");
     Vec::from_iter(barrier.map(|barrier| (barrier.span, String::new())))
@@ -59,6 +65,7 @@ fn drop_staging_barrier(ptx: &str, code: &Code) -> Vec<(Span, String)> {
 
 fn lose_sign_extension(ptx: &str, code: &Code) -> Vec<(Span, String)> {
     rewritten(ptx, code, "ld")
+        .filter(|load| !reads_a_bank(load))
         .filter(|load| load.opcode.has("s8") || load.opcode.has("s16"))
         .map(|load| {
             (
@@ -72,14 +79,40 @@ fn lose_sign_extension(ptx: &str, code: &Code) -> Vec<(Span, String)> {
         .collect()
 }
 
-/// The only comparisons that the optimizer adds are those with a staging loop's limit.
-fn shorten_copy(ptx: &str, code: &Code) -> Vec<(Span, String)> {
-    rewritten(ptx, code, "setp")
+/// The comparisons that set a predicate of this numbered family.
+fn comparisons<'c, 'a>(
+    code: &'c Code<'a>,
+    family: &str,
+) -> impl Iterator<Item = &'c Instruction<'a>> {
+    let is_member = move |register| {
+        let name = code.register_name(register);
+        name.trim_end_matches(|it: char| it.is_ascii_digit()) == family
+    };
+    let instructions = code.instructions.iter();
+    instructions.filter(move |it| it.opcode.name() == "setp" && it.written().any(is_member))
+}
+
+/// These are the comparisons with a staging loop's limit.
+fn shorten_copy(_: &str, code: &Code) -> Vec<(Span, String)> {
+    comparisons(code, "%cbank_inside")
         .filter_map(|comparison| {
             let limit = comparison.operands[2].integer()?;
             Some((code.operand_span(comparison, 2), (limit - 1).to_string()))
         })
         .collect()
+}
+
+/// Makes every guard say that its read is inside the table.
+fn open_guards(_: &str, code: &Code) -> Vec<(Span, String)> {
+    let open = |guard: &Instruction| {
+        let (start, end) = (guard.opcode_span.start, guard.span.end);
+        let predicate = code.operand_text(guard, 0);
+        (
+            Span { start, end },
+            format!("setp.eq.u32 {predicate}, 0, 0;"),
+        )
+    };
+    comparisons(code, "%cbank_in").map(open).collect()
 }
 
 impl Mistake {
@@ -103,21 +136,17 @@ impl Mistake {
     }
 
     /// Tries the mistake on each kernel that allows it and whose intact rewrite is right.
-    fn attempt(
-        &self,
-        batch: &Batch,
-        toolchain: &Toolchain,
-        reference: &Reference,
-    ) -> Result<Vec<Attempt>> {
-        let rewrite = Rewrite::build(self.mode, batch, toolchain)?;
+    fn attempt(&self, batch: &Batch, reference: &Reference) -> Result<Vec<Attempt>> {
+        let rewrite = Rewrite::build(self.mode, batch)?;
         let (broken, made) = self.make(&rewrite.optimized.ptx, batch.kernels)?;
-        let intact = reference.differences(&rewrite.cubin)?;
-        let broken = reference.differences(&toolchain.suited_to(batch).assemble(&broken)?)?;
-        let tried = (0..made.len()).filter(|&kernel| made[kernel] && intact[kernel].is_none());
+        let intact = reference.judge(&rewrite.cubin, |kernel| made[kernel])?;
+        let is_tried = |kernel: usize| intact[kernel] == Verdict::Identical;
+        let broken = reference.judge(&batch.ptxas.cubin(&broken)?, is_tried)?;
+        let tried = (0..made.len()).filter(|&kernel| is_tried(kernel));
         let attempt = |kernel: usize| Attempt {
             mistake: self.name,
             seed: batch.kernels[kernel].seed,
-            difference: broken[kernel].clone(),
+            difference: broken[kernel].problem().map(str::to_owned),
         };
         Ok(tried.map(attempt).collect())
     }
@@ -132,12 +161,11 @@ struct Attempt {
 /// Makes each mistake in the campaign's kernels. The check passes if each is caught at least once:
 /// in a given kernel, the broken load may never run, or the race may happen to end well.
 pub fn run(campaign: &Campaign, gpu: &Gpu) -> Report {
-    let toolchain = &campaign.toolchain;
-    let (mut report, attempts) = campaign.run(|batch, _| {
-        let reference = Reference::record(batch, toolchain, gpu)?;
+    let (mut report, attempts) = campaign.run_on(gpu, |batch, _| {
+        let reference = Reference::record(batch, gpu)?;
         let mut attempts = Vec::new();
         for mistake in &MISTAKES {
-            attempts.extend(mistake.attempt(batch, toolchain, &reference)?);
+            attempts.extend(mistake.attempt(batch, &reference)?);
         }
         Ok(attempts)
     });
@@ -168,6 +196,27 @@ pub fn run(campaign: &Campaign, gpu: &Gpu) -> Report {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Toolchain;
+    use crate::ptxas::same_code;
+
+    #[test]
+    fn guards_copies_and_fallbacks_are_told_apart() {
+        let ptx = ".version 8.0\n.target sm_90\n.address_size 64
+            .entry k0() { .reg .b32 %r<2>; .reg .b64 %rd<1>, %cbank_g<1>;
+            .reg .pred %cbank_in<2>, %cbank_inside<1>;
+            setp.lt.u32 %cbank_inside0, %r0, 64;
+            @%cbank_in0 setp.le.u32 %cbank_in1, %r0, 255;
+            @%cbank_in1 ld.ca.s8 %r1, [%cbank_g0];
+            @!%cbank_in1 ld.const.s8 %r1, [%rd0]; }";
+        let [_, sign, copy, guard] =
+            MISTAKES.map(|it| it.make(ptx, &[Kernel::generate(0)]).unwrap().0);
+        assert_eq!(sign, ptx.replace("ld.ca.s8", "ld.ca.u8"));
+        assert_eq!(copy, ptx.replace("%r0, 64", "%r0, 63"));
+        assert_eq!(
+            guard,
+            ptx.replace("le.u32 %cbank_in1, %r0, 255", "eq.u32 %cbank_in1, 0, 0")
+        );
+    }
 
     #[test]
     fn every_mistake_can_be_made_and_changes_the_machine_code() {
@@ -176,9 +225,10 @@ mod tests {
         for mistake in MISTAKES {
             let changes_the_code = |kernels: &Vec<Kernel>| {
                 let batch = Batch::compile(kernels, &toolchain).unwrap();
-                let rewrite = Rewrite::build(mistake.mode, &batch, &toolchain).unwrap();
+                let rewrite = Rewrite::build(mistake.mode, &batch).unwrap();
                 let (broken, made) = mistake.make(&rewrite.optimized.ptx, kernels).unwrap();
-                made.contains(&true) && toolchain.assemble(&broken).unwrap() != rewrite.cubin
+                made.contains(&true)
+                    && !same_code(&batch.ptxas.cubin(&broken).unwrap(), &rewrite.cubin).unwrap()
             };
             assert!(groups.iter().any(changes_the_code), "{}", mistake.name);
         }

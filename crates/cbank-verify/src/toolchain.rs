@@ -5,9 +5,17 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use cbank_opt::Ptxas;
+use serde::{Deserialize, Serialize};
 
-use crate::batch::Batch;
+use crate::{Cache, stopwatch};
+
+/// nvcc includes `cuda_runtime.h` in every file, which takes longer than compiling eight kernels.
+/// Its include guard turns it off, and these are the parts of it that the kernels need.
+const FEW_HEADERS: [&str; 3] = [
+    "-D__CUDA_RUNTIME_H__",
+    "-D__CUDA_INCLUDE_COMPILER_INTERNAL_HEADERS__",
+    "--pre-include=crt/host_defines.h,device_launch_parameters.h,vector_functions.h,crt/device_functions.h",
+];
 
 /// A CUDA compiler, and what to compile for.
 #[derive(Clone, Debug)]
@@ -18,90 +26,100 @@ pub struct Toolchain {
     pub arch: u32,
     /// Whether to compile as `-rdc` does.
     pub relocatable: bool,
-    /// Whether ptxas may fuse products into sums, as it does by default.
-    pub fuses: bool,
+    /// Where results are kept from one run to the next.
+    pub cache: Option<Cache>,
+}
+
+/// What one run of a tool made.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Product {
+    /// There is none if the tool rejected its input.
+    pub output: Option<Vec<u8>>,
+    pub log: String,
+}
+
+impl Product {
+    pub fn into_output(self) -> Result<Vec<u8>> {
+        self.output.context(self.log)
+    }
 }
 
 impl Toolchain {
-    #[cfg(test)]
-    pub(crate) fn for_tests() -> Self {
+    /// For whole programs, with no cache.
+    pub fn new(nvcc: PathBuf, arch: u32) -> Self {
         Self {
-            nvcc: cbank_testkit::tool("nvcc"),
-            arch: 90,
+            nvcc,
+            arch,
             relocatable: false,
-            fuses: true,
+            cache: None,
         }
     }
 
-    /// nvcc has no build of a module that overflows the bank, so its reference is a different module,
-    /// which ptxas is free to round differently. With fusing off, the two have to agree bit for bit.
-    pub(crate) fn suited_to(&self, batch: &Batch) -> Self {
-        Self {
-            fuses: self.fuses && !batch.overflows_the_bank(),
-            ..self.clone()
-        }
+    #[cfg(test)]
+    pub(crate) fn for_tests() -> Self {
+        Self::new(cbank_testkit::tool("nvcc"), 90)
     }
 
     /// CUDA source to PTX.
     pub(crate) fn compile(&self, source: &str, flags: &[&str]) -> Result<String> {
-        let mut nvcc = Command::new(&self.nvcc);
-        nvcc.args([
-            "-ptx",
-            "-w",
-            &self.arch_flag(),
-            &format!("-rdc={}", self.relocatable),
-        ]);
-        Ok(String::from_utf8(translate(
-            nvcc.args(flags),
-            "kernels.cu",
-            source,
-        )?)?)
+        let rdc = format!("-rdc={}", self.relocatable);
+        let flags = [&["-ptx", "-w", &rdc], &FEW_HEADERS[..], flags].concat();
+        let product = self.translate(&flags, "kernels.cu", source, &self.nvcc, "runs of nvcc")?;
+        Ok(String::from_utf8(product.into_output()?)?)
     }
 
     /// PTX to a cubin.
-    pub(crate) fn assemble(&self, ptx: &str) -> Result<Vec<u8>> {
-        translate(
-            Command::new(self.ptxas()).args(self.ptxas_flags()),
-            "kernels.ptx",
-            ptx,
-        )
+    pub(crate) fn assemble(&self, ptx: &str, flags: &[&str]) -> Result<Product> {
+        let flags = Vec::from_iter(
+            flags
+                .iter()
+                .copied()
+                .chain(self.relocatable.then_some("-c")),
+        );
+        let ptxas = self.nvcc.with_file_name("ptxas");
+        self.translate(&flags, "kernels.ptx", ptx, &ptxas, "runs of ptxas")
     }
 
-    /// The same ptxas and flags, for the optimizer to consult.
-    pub(crate) fn assembler(&self) -> Ptxas {
-        Ptxas::new(self.ptxas()).target(self.ptxas_flags())
-    }
-
-    fn ptxas(&self) -> PathBuf {
-        self.nvcc.with_file_name("ptxas")
-    }
-
-    fn ptxas_flags(&self) -> Vec<String> {
-        let compile_only = self.relocatable.then(|| "-c".to_owned());
-        [self.arch_flag(), format!("--fmad={}", self.fuses)]
-            .into_iter()
-            .chain(compile_only)
-            .collect()
-    }
-
-    fn arch_flag(&self) -> String {
-        format!("-arch=sm_{}", self.arch)
+    fn translate(
+        &self,
+        flags: &[&str],
+        file: &str,
+        input: &str,
+        tool: &Path,
+        activity: &'static str,
+    ) -> Result<Product> {
+        let arch = format!("-arch=sm_{}", self.arch);
+        let flags = [flags, &[&arch]].concat();
+        let make = || stopwatch::time(activity, || run(tool, &flags, file, input));
+        match &self.cache {
+            Some(cache) => cache.get_or_make(&[&flags[..], &[file, input]].concat(), make),
+            None => make(),
+        }
     }
 }
 
 /// Runs a tool that reads one file and writes another.
-fn translate(tool: &mut Command, input_name: &str, input: &str) -> Result<Vec<u8>> {
+fn run(tool: &Path, flags: &[&str], file: &str, input: &str) -> Result<Product> {
     let folder = tempfile::tempdir()?;
-    let (from, to) = (folder.path().join(input_name), folder.path().join("output"));
+    let (from, to) = (folder.path().join(file), folder.path().join("output"));
     fs::write(&from, input)?;
-    let program = Path::new(tool.get_program()).display().to_string();
-    let outcome = tool.arg(from).arg("-o").arg(&to).output();
-    let outcome = outcome.with_context(|| format!("cannot start {program}"))?;
-    let complaint = String::from_utf8_lossy(&outcome.stderr);
-    ensure!(
-        outcome.status.success(),
-        "{program} ended with {}: {complaint}",
-        outcome.status
+    let outcome = Command::new(tool)
+        .args(flags)
+        .arg(from)
+        .arg("-o")
+        .arg(&to)
+        .output();
+    let outcome = outcome.with_context(|| format!("cannot start {}", tool.display()))?;
+    let (status, log) = (
+        outcome.status,
+        String::from_utf8_lossy(&outcome.stderr).into_owned(),
     );
-    Ok(fs::read(to)?)
+    // A signal says nothing about the input.
+    ensure!(
+        status.code().is_some(),
+        "{} ended with {status}: {log}",
+        tool.display()
+    );
+    let output = status.success().then(|| fs::read(to)).transpose()?;
+    Ok(Product { output, log })
 }

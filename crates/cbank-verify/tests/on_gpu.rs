@@ -8,20 +8,8 @@ use cbank_verify::{Campaign, Report, Toolchain, compare, lanes, sabotage};
 
 fn passes(check: fn(&Campaign, &Gpu) -> Report, seeds: Range<u64>) {
     let gpu = Gpu::open(Path::new(env!("CARGO_BIN_EXE_cbank-verify"))).unwrap();
-    let toolchain = Toolchain {
-        nvcc: cbank_testkit::tool("nvcc"),
-        arch: gpu.arch,
-        relocatable: false,
-        fuses: true,
-    };
-    let report = check(
-        &Campaign {
-            seeds,
-            toolchain,
-            time_limit: None,
-        },
-        &gpu,
-    );
+    let toolchain = Toolchain::new(cbank_testkit::tool("nvcc"), gpu.arch);
+    let report = check(&Campaign::new(seeds, toolchain), &gpu);
     assert!(report.passed(), "{report}");
 }
 

@@ -3,22 +3,16 @@
 use std::fs;
 use std::ops::Range;
 
-use cbank_verify::generate::{Kernel, translation_unit};
-use cbank_verify::{Campaign, Toolchain, promises};
+use cbank_verify::generate::{Kernel, Stray, translation_unit};
+use cbank_verify::{Cache, Campaign, Mode, Toolchain, digest, promises};
 
 /// The check also fails if a mode moved no read, so a sample cannot pass by being left alone.
 fn promises_hold(seeds: Range<u64>, arch: u32, relocatable: bool) {
     let toolchain = Toolchain {
-        nvcc: cbank_testkit::tool("nvcc"),
-        arch,
         relocatable,
-        fuses: true,
+        ..Toolchain::new(cbank_testkit::tool("nvcc"), arch)
     };
-    let report = promises::run(&Campaign {
-        seeds,
-        toolchain,
-        time_limit: None,
-    });
+    let report = promises::run(&Campaign::new(seeds, toolchain));
     assert!(report.passed(), "{report}");
 }
 
@@ -80,4 +74,37 @@ fn the_hard_constructs_survive_into_the_ptx() {
         let shows = |line: &str| parts.iter().all(|part| line.contains(part));
         assert!(ptx.lines().any(shows), "no kernel has {construct}");
     }
+}
+
+#[test]
+fn a_few_hundred_seeds_hold_every_kind_of_stray_read_and_as_many_kernels_with_none() {
+    let kernels: Vec<_> = (0..400).map(Kernel::generate).collect();
+    let count = |strays: &[Stray]| kernels.iter().filter(|it| it.strays == strays).count();
+    for kind in Stray::ALL {
+        assert!(count(&[kind]) >= 10, "{kind:?}");
+    }
+    assert!(count(&Stray::ALL) >= 10 && count(&[]) >= 160);
+    for flag in ["-dlcm=cg", "-flcm=cg"] {
+        assert!(kernels.iter().any(|it| it.cache_flag() == Some(flag)));
+    }
+    let mut overflowing = kernels.iter().filter(|it| it.overflows_the_bank());
+    assert!(overflowing.all(|it| it.strays.iter().all(|kind| *kind == Stray::Wrapped)));
+}
+
+#[test]
+fn a_digest_from_the_cache_is_the_same_and_runs_no_tool() {
+    let (folder, nvcc) = (tempfile::tempdir().unwrap(), cbank_testkit::tool("nvcc"));
+    let toolchain = Toolchain {
+        cache: Some(Cache::open(folder.path().to_owned(), &nvcc).unwrap()),
+        ..Toolchain::new(nvcc, 90)
+    };
+    let mut campaign = Campaign::new(0..3, toolchain);
+    campaign.modes.chosen = vec![Mode::Safe, Mode::Shared];
+    let (report, made) = digest::run(&campaign);
+    assert!(report.passed(), "{report}");
+    let hash = |line: &String| line.rsplit(' ').next().map(str::to_owned);
+    assert_ne!(hash(&made[0]), hash(&made[1]));
+
+    campaign.toolchain.nvcc = folder.path().join("no-such-compiler");
+    assert_eq!(digest::run(&campaign).1, made);
 }

@@ -3,9 +3,9 @@
 //! Statements see the thread's numbers `lin` (in its block) and `gid`, its random words `x` and `y`,
 //! and its results: the checksum `h`, the floats `f` and `g`, and the double `d`.
 
-use super::Launch;
 use super::index::Value;
 use super::table::Table;
+use super::{Launch, Stray};
 use crate::rng::Rng;
 
 /// Appends a formatted line. The arguments may borrow the body.
@@ -38,11 +38,24 @@ pub(super) struct Scope {
     pub depth: usize,
 }
 
+/// What a body can read, and in which undefined ways.
+#[derive(Clone, Copy)]
+pub(super) struct Sources<'a> {
+    pub tables: &'a [Table],
+    pub slices: Option<&'a Table>,
+    pub links: Option<&'a Table>,
+    pub window: &'a Table,
+    pub strays: &'a [Stray],
+}
+
 pub(super) struct Body<'a> {
     pub kernel: &'a str,
     pub launch: Launch,
     pub tables: &'a [Table],
     pub slices: Option<&'a Table>,
+    pub links: Option<&'a Table>,
+    pub window: &'a Table,
+    pub strays: &'a [Stray],
     pub rng: Rng,
     pub scope: Scope,
     /// Whether an earlier statement may have returned or recursed.
@@ -57,13 +70,7 @@ pub(super) struct Body<'a> {
 }
 
 impl<'a> Body<'a> {
-    pub fn write(
-        kernel: &'a str,
-        launch: Launch,
-        tables: &'a [Table],
-        slices: Option<&'a Table>,
-        rng: Rng,
-    ) -> Self {
+    pub fn write(kernel: &'a str, launch: Launch, sources: Sources<'a>, rng: Rng) -> Self {
         let scope = Scope {
             values: Vec::new(),
             counters: Vec::new(),
@@ -75,8 +82,11 @@ impl<'a> Body<'a> {
         let mut body = Self {
             kernel,
             launch,
-            tables,
-            slices,
+            tables: sources.tables,
+            slices: sources.slices,
+            links: sources.links,
+            window: sources.window,
+            strays: sources.strays,
             rng,
             scope,
             warps_may_be_split: false,
@@ -95,8 +105,13 @@ impl<'a> Body<'a> {
         body.line("unsigned h = x ^ y;");
         body.line("float f = unit, g = 0.3f;");
         body.line("double d = 0.7;");
-        for _ in 0..body.rng.within(3..=9) {
-            body.statement();
+        let statements = body.rng.within(3..=9);
+        let stray = (!body.strays.is_empty()).then(|| body.rng.below(statements));
+        for number in 0..statements {
+            match Some(number) == stray {
+                true => body.stray_statement(),
+                false => body.statement(),
+            }
         }
         body.line(FINISH);
         body
@@ -169,6 +184,10 @@ impl<'a> Body<'a> {
                 Self::exchange_through_shared,
             ),
             (5 * collective, Self::warp_collective),
+            (
+                45 * u32::from(!self.strays.is_empty()),
+                Self::stray_statement,
+            ),
         ];
         self.rng.weighted(statements)(self);
     }

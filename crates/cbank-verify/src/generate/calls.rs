@@ -1,12 +1,13 @@
 //! Calls of device functions that are not inlined.
 
 use super::body::{Body, emit};
+use super::element::Element;
 use super::index::Value;
 use super::table::Table;
 
 impl Body<'_> {
     /// Defines a function and returns its name. `SELF` in its body stands for that name.
-    fn function(&mut self, result: &str, parameters: &str, body: &str) -> String {
+    pub fn function(&mut self, result: &str, parameters: &str, body: &str) -> String {
         let name = self.fresh_name(&format!("{}_f", self.kernel));
         let body = body.replace("SELF", &name);
         self.functions +=
@@ -55,15 +56,17 @@ impl Body<'_> {
         self.define(Value::any(format!("{function}({argument})")));
     }
 
+    /// Defines a function of `(h, table, i)` that mixes in a field of `table[i]`.
+    pub fn function_of_pointer(&mut self, element: Element, index_type: &str) -> String {
+        let (field, _) = self.rng.pick(element.fields);
+        let parameters = format!("unsigned h, const {}* table, {index_type} i", element.name);
+        let body = format!("return mix(h, table[i]{field});");
+        self.function("unsigned", &parameters, &body)
+    }
+
     fn pass_pointer(&mut self) {
         let element = self.table().element;
-        let (field, _) = self.rng.pick(element.fields);
-        let parameters = format!("unsigned h, const {}* table, int i", element.name);
-        let function = self.function(
-            "unsigned",
-            &parameters,
-            &format!("return mix(h, table[i]{field});"),
-        );
+        let function = self.function_of_pointer(element, "int");
         for _ in 0..self.rng.within(1..=2) {
             let table = self.table_where(|table| table.element == element);
             let Table { name, len, .. } = table.expect("the element came from a table");

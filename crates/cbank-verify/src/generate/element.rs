@@ -73,6 +73,11 @@ impl Element {
     pub fn bytes(self) -> u32 {
         self.fields.iter().map(|(_, scalar)| scalar.bytes()).sum()
     }
+
+    /// A multiple of its alignment, of at most 16.
+    pub fn alignment(self) -> u32 {
+        1 << self.bytes().trailing_zeros()
+    }
 }
 
 pub(super) const UNSIGNED: Element = Element::new("unsigned", &[("", U32)]);
@@ -85,6 +90,11 @@ pub(super) const FLOAT4: Element = Element::new(
     "float4",
     &[(".x", F32), (".y", F32), (".z", F32), (".w", F32)],
 );
+const DOUBLE2: Element = Element::new("double2", &[(".x", F64), (".y", F64)]);
+const FLOAT2: Element = Element::new("float2", &[(".x", F32), (".y", F32)]);
+const INT: Element = Element::new("int", &[("", I32)]);
+const SHORT: Element = Element::new("short", &[("", I16)]);
+const BYTE: Element = Element::new("unsigned char", &[("", U8)]);
 const TAP: Element = Element::new(
     "Tap",
     &[
@@ -105,13 +115,26 @@ const RECORD: Element = Element::new(
     ],
 );
 
+/// What a table of any type is read as, through a cast.
+pub(super) const VIEWS: &[(u32, Element)] = &[
+    (4, FLOAT4),
+    (1, UINT4),
+    (2, DOUBLE2),
+    (2, Element::new("uint2", &[(".x", U32), (".y", U32)])),
+    (1, FLOAT2),
+    (2, UNSIGNED),
+];
+
+/// Elements of a table that holds indices into itself.
+pub(super) const LINKS: &[(u32, Element)] = &[(4, UNSIGNED), (2, INT), (1, SHORT), (1, BYTE)];
+
 /// Elements that hold an integer, with their weights.
 pub(super) const WITH_INTEGER: &[(u32, Element)] = &[
     (3, Element::new("signed char", &[("", I8)])),
-    (2, Element::new("unsigned char", &[("", U8)])),
-    (2, Element::new("short", &[("", I16)])),
+    (2, BYTE),
+    (2, SHORT),
     (1, Element::new("unsigned short", &[("", U16)])),
-    (2, Element::new("int", &[("", I32)])),
+    (2, INT),
     (5, UNSIGNED),
     (2, Element::new("long long", &[("", I64)])),
     (
@@ -133,9 +156,9 @@ pub(super) const WITH_INTEGER: &[(u32, Element)] = &[
 pub(super) const WITH_FLOAT: &[(u32, Element)] = &[
     (8, FLOAT),
     (4, Element::new("double", &[("", F64)])),
-    (1, Element::new("float2", &[(".x", F32), (".y", F32)])),
+    (1, FLOAT2),
     (2, FLOAT4),
-    (1, Element::new("double2", &[(".x", F64), (".y", F64)])),
+    (1, DOUBLE2),
     (
         1,
         Element::new("Point", &[(".x", F32), (".y", F32), (".z", F32)]),

@@ -44,7 +44,7 @@ impl Body<'_> {
     pub fn index(&mut self, len: u32) -> String {
         let value = self.value();
         if value.max >= len && value.max < 2 * len && self.rng.one_in(2) {
-            return format!("min((int){}, {})", value.text, len - 1);
+            return format!("least((int){}, {})", value.text, len - 1);
         }
         value.below(len)
     }

@@ -2,30 +2,39 @@
 //!
 //! A kernel is a function of its seed alone. It is deterministic by construction:
 //!
-//! - every index is brought into range by what is known of its largest value;
+//! - every index is brought into range by what is known of its largest value, or strays only to
+//!   where every build has the same bytes;
 //! - all arithmetic that can overflow is unsigned, and floats stay finite;
 //! - barriers, shuffles and votes appear only where the whole block is known to arrive;
 //! - every loop and recursion has a bounded count, and a thread writes only its own output.
 
 mod body;
 mod calls;
+mod chases;
 mod collectives;
 mod control;
 mod element;
 mod floats;
 mod index;
 mod neighbours;
+mod overruns;
 mod reads;
+mod strays;
 mod table;
 
 use crate::rng::Rng;
-use body::Body;
-use table::{Storage, Table};
+use body::{Body, Sources};
+pub use strays::Stray;
+use table::{SYMBOL_REACH_BYTES, Storage, Table, WINDOW_REACH_BYTES};
 
 /// The size of the bank that holds a module's `__constant__` variables.
 pub const BANK_BYTES: u32 = 64 * 1024;
 /// The size of the struct that every kernel takes by value.
 pub const PARAMETER_BYTES: usize = 384;
+/// The size of the parameter that is read past its ends. Its two neighbours are smaller.
+pub const WINDOW_BYTES: usize = 192;
+/// The room in the bank that a module has for its kernels' tables, between the two fences.
+pub const TABLE_BYTES: u32 = BANK_BYTES - 2 * SYMBOL_REACH_BYTES - 16;
 /// How many 32-bit words each thread writes.
 pub const OUTPUT_WORDS: u32 = 4;
 
@@ -93,7 +102,8 @@ impl Launch {
 
 /// One generated kernel, with its own tables and device functions.
 ///
-/// Its parameters are `(uint4* out, const unsigned* in, int count, int rounds, unsigned key, params)`.
+/// Its parameters are `(uint4* out, const unsigned* in, before, window, after, int count, int rounds,
+/// unsigned key, params)`, where those with no type are structs.
 #[derive(Clone, Debug)]
 pub struct Kernel {
     /// The seed that it came from.
@@ -106,9 +116,12 @@ pub struct Kernel {
     pub dynamic_shared_bytes: u32,
     /// What the optimizer is told about the block.
     pub shape_hint: ShapeHint,
+    /// The kinds of undefined read that it may hold. It has at least one such read, unless this is empty.
+    pub strays: Vec<Stray>,
+    /// Whether it calls a function that calls itself.
+    pub recurses: bool,
     tables: Vec<Table>,
     definitions: String,
-    recurses: bool,
 }
 
 /// The independent random streams of a seed. Uploads take one each, from `FIRST_UPLOAD` on.
@@ -117,7 +130,10 @@ mod stream {
     pub const INPUT: u64 = 1;
     pub const PARAMETER: u64 = 2;
     pub const SPILL: u64 = 3;
-    pub const FIRST_UPLOAD: u64 = 4;
+    pub const STRAYS: u64 = 4;
+    pub const WINDOW: u64 = 5;
+    pub const CACHE_FLAG: u64 = 6;
+    pub const FIRST_UPLOAD: u64 = 7;
 }
 
 impl Kernel {
@@ -138,21 +154,40 @@ impl Kernel {
             _ => ShapeHint::Withheld,
         };
         let mut tables = Table::random_set(&name, &mut rng);
-        let has_slices = rng.one_in(5);
+        let (general, has_slices) = (tables.len(), rng.one_in(5));
         tables.extend(has_slices.then(|| Table::slices(&name, &mut rng)));
-        if rng.one_in(25) {
+        let overflows = rng.one_in(25);
+        if overflows {
             Table::overflow_the_bank(&mut tables, &mut rng);
+        }
+
+        let mut stray_rng = Rng::new(seed, stream::STRAYS);
+        let strays = Stray::random_set(overflows, &mut stray_rng);
+        let window = Table::window(&mut stray_rng);
+        if strays.contains(&Stray::View) {
+            for table in tables[..general].iter_mut().filter(|it| it.is_symbol()) {
+                table.choose_skew(&mut stray_rng);
+            }
+        }
+        let links_stray = strays.contains(&Stray::Chase);
+        let has_links = links_stray || strays.contains(&Stray::Unbounded);
+        if has_links {
+            tables.extend(Table::links(&name, links_stray, &mut stray_rng));
         }
 
         let symbols = tables.iter().filter(|table| table.is_symbol());
         let mut definitions: String = symbols
             .map(|table| table.declare_symbol(&mut rng))
             .collect();
-        let header = header(&name, &launch, shape_hint, &tables, &mut rng);
-        let body = {
-            let (general, slices) = tables.split_at(tables.len() - usize::from(has_slices));
-            Body::write(&name, launch, general, slices.first(), rng)
+        let header = header(&name, &launch, shape_hint, &tables, &window, &mut rng);
+        let sources = Sources {
+            tables: &tables[..general],
+            slices: has_slices.then(|| &tables[general]),
+            links: has_links.then(|| &tables[tables.len() - 2]),
+            window: &window,
+            strays: &strays,
         };
+        let body = Body::write(&name, launch, sources, rng);
         definitions += &format!("{}{header} {{\n{}}}\n", body.functions, body.text);
         let (dynamic_shared_bytes, recurses) = (body.dynamic_shared_bytes, body.recurses);
         Self {
@@ -161,6 +196,7 @@ impl Kernel {
             launch,
             dynamic_shared_bytes,
             shape_hint,
+            strays,
             tables,
             definitions,
             recurses,
@@ -184,13 +220,19 @@ impl Kernel {
 
     /// The most room that it takes in the bank with `-DFIT_THE_BANK`, alignment included.
     pub fn bank_bytes(&self) -> u32 {
-        self.symbols().map(|table| table.bytes() + 15).sum()
+        self.symbols().map(Table::bank_bytes).sum()
     }
 
     /// The table to name when a spill is forced. Beside recursion it would be refused, for the whole module.
     pub fn table_to_spill(&self) -> Option<String> {
         let names: Vec<_> = self.symbols().map(|table| &table.name).collect();
         (!self.recurses).then(|| Rng::new(self.seed, stream::SPILL).pick(&names).clone())
+    }
+
+    /// A flag for ptxas that sends loads past L1, for a module that starts with this kernel.
+    pub fn cache_flag(&self) -> Option<&'static str> {
+        let flags = [(6, None), (1, Some("-dlcm=cg")), (1, Some("-flcm=cg"))];
+        Rng::new(self.seed, stream::CACHE_FLAG).weighted(&flags)
     }
 
     /// What `in` points at: two random words for each thread.
@@ -210,6 +252,12 @@ impl Kernel {
         bytes
     }
 
+    /// The structs `before`, `window` and `after`. A launch takes as many bytes of each as it has.
+    pub fn window_and_neighbours(&self) -> [[u8; WINDOW_BYTES]; 3] {
+        let mut rng = Rng::new(self.seed, stream::WINDOW);
+        [(); 3].map(|()| std::array::from_fn(|_| rng.word() as u8))
+    }
+
     /// The symbols to write before launch number `launch`, from 0, and their new first bytes.
     pub fn uploads(&self, launch: u64) -> Vec<(&str, Vec<u8>)> {
         let mut rng = Rng::new(self.seed, stream::FIRST_UPLOAD + launch);
@@ -226,23 +274,45 @@ impl Kernel {
 
 /// The CUDA source of several kernels.
 pub fn translation_unit(kernels: &[Kernel]) -> String {
-    let mut source = PRELUDE.to_owned();
+    // What follows the bank's contents at once is not known, so a read keeps well clear of that.
+    let contents = BANK_BYTES - TABLE_BYTES + kernels.iter().map(Kernel::bank_bytes).sum::<u32>();
+    let mut source = format!("{PRELUDE}\n#define PAST_THE_CONTENTS {}\n", contents + 4096);
+    source += &fence("front");
     for kernel in kernels {
         let Kernel {
             seed,
             launch,
             shape_hint,
+            strays,
             definitions,
             ..
         } = kernel;
-        source +=
-            &format!("\n// Seed {seed}: {launch:?}, shape hint {shape_hint:?}\n{definitions}");
+        source += &format!(
+            "\n// Seed {seed}: {launch:?}, shape hint {shape_hint:?}, strays {strays:?}\n{definitions}"
+        );
     }
-    source
+    source + &fence("back")
 }
 
-/// The type of the by-value parameter, and the kernel's signature.
-fn header(name: &str, launch: &Launch, hint: ShapeHint, tables: &[Table], rng: &mut Rng) -> String {
+/// A table that is there to be hit by reads before a module's first table or past its last.
+fn fence(side: &str) -> String {
+    let word = |index: u32| format!("{}", 7919 * (index + 1));
+    let words = Vec::from_iter((0..SYMBOL_REACH_BYTES / 4).map(word));
+    format!(
+        "__constant__ unsigned {side}_fence[] = {{{}}};\n",
+        words.join(",")
+    )
+}
+
+/// The types of the by-value parameters, and the kernel's signature.
+fn header(
+    name: &str,
+    launch: &Launch,
+    hint: ShapeHint,
+    tables: &[Table],
+    window: &Table,
+    rng: &mut Rng,
+) -> String {
     let (element, len) = match tables.iter().find(|table| !table.is_symbol()) {
         Some(table) => (table.element.name, table.len as usize),
         None => ("char", PARAMETER_BYTES),
@@ -255,10 +325,17 @@ fn header(name: &str, launch: &Launch, hint: ShapeHint, tables: &[Table], rng: &
         String::new()
     };
     let qualifier = rng.pick(&["", "const ", "const __grid_constant__ "]);
+    // `before` starts at 16, so its size gives the window its skew, with no padding.
+    let before = WINDOW_REACH_BYTES + window.skew.expect("every window has one");
     format!(
         "struct {name}_Params {{ {element} values[{len}]; }};\n\
+         struct {name}_Before {{ char bytes[{before}]; }};\n\
+         struct {name}_Window {{ {} values[{}]; }};\n\
+         struct {name}_After {{ char bytes[{WINDOW_REACH_BYTES}]; }};\n\
          extern \"C\" __global__ void {bounds}{name}(uint4* out, const unsigned* in, \
-         int count, int rounds, unsigned key, {qualifier}{name}_Params params)"
+         {name}_Before before, const __grid_constant__ {name}_Window window, {name}_After after, \
+         int count, int rounds, unsigned key, {qualifier}{name}_Params params)",
+        window.element.name, window.len
     )
 }
 
@@ -271,10 +348,56 @@ mod tests {
         let kernels: Vec<_> = (0..500).map(Kernel::generate).collect();
         assert!(kernels.iter().any(Kernel::overflows_the_bank));
         for kernel in kernels {
-            assert!(kernel.bank_bytes() <= BANK_BYTES);
+            assert!(kernel.bank_bytes() <= TABLE_BYTES);
             let declared = |table: &Table| (table.len + table.unread) * table.element.bytes();
             let declared: u32 = kernel.symbols().map(declared).sum();
             assert_eq!(declared > BANK_BYTES, kernel.overflows_the_bank());
+        }
+    }
+
+    /// Stray reads and views rely on where the compiler puts things.
+    #[test]
+    fn tables_and_parameters_lie_where_the_generator_takes_them_to() {
+        let toolchain = crate::Toolchain::for_tests();
+        let groups = crate::batch::pack(0..200);
+        let has_every_kind = |kernel: &Kernel| kernel.strays == Stray::ALL;
+        let groups = groups.iter().filter(|it| it.iter().any(has_every_kind));
+        let groups = Vec::from_iter(groups.take(4));
+        assert_eq!(groups.len(), 4);
+        for kernels in groups {
+            let batch = crate::batch::Batch::compile(kernels, &toolchain).unwrap();
+            let cubin = batch.ptxas.cubin(&batch.reference_ptx).unwrap();
+            let layout = cbank_binary::Cubin::parse(&cubin)
+                .unwrap()
+                .layout()
+                .unwrap();
+            assert_eq!(layout.symbols[0].name, "front_fence");
+            assert_eq!(layout.symbols.last().unwrap().name, "back_fence");
+            let place = |table: &Table| {
+                let symbol = layout.symbols.iter().find(|it| it.name == table.name);
+                symbol.unwrap().offset as u32
+            };
+            for kernel in kernels {
+                for table in kernel.symbols() {
+                    assert!(table.skew.is_none_or(|skew| place(table) % 16 == skew));
+                }
+                if let [.., lead, next, tail] = &kernel.tables[..]
+                    && next.name.ends_with("_next")
+                {
+                    assert_eq!(place(lead) + lead.bytes(), place(next));
+                    assert_eq!(place(next) + next.bytes(), place(tail));
+                }
+                let built = layout
+                    .kernels
+                    .iter()
+                    .find(|it| it.name == kernel.name)
+                    .unwrap();
+                let [before, window, after] = [2, 3, 4].map(|number| built.params[number]);
+                assert_eq!(before.offset + before.size, window.offset);
+                assert_eq!(window.offset + window.size, after.offset);
+                let skew = (built.param_base + window.offset) % 16;
+                assert_eq!(skew, before.size - u64::from(WINDOW_REACH_BYTES));
+            }
         }
     }
 

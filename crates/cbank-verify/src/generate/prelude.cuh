@@ -12,6 +12,8 @@ struct Record { double scale; int offset; unsigned short code; signed char bias;
 
 #define INLINE static __device__ __forceinline__
 
+INLINE int least(int a, int b) { return a < b ? a : b; }
+
 // Every bit of a value reaches the checksum, the high bits of a sign extension too.
 INLINE unsigned mix(unsigned h, unsigned v) { return (h ^ (h >> 15)) * 0x2c1b3c6du + v; }
 INLINE unsigned mix(unsigned h, int v) { return mix(h, (unsigned)v); }
@@ -30,5 +32,5 @@ UNROUNDED(add)
 UNROUNDED(sub)
 
 INLINE void finish(uint4* out, unsigned h, float f, float g, double d) {
-  *out = make_uint4(h, __float_as_uint(f), __float_as_uint(g), mix(0u, d));
+  *out = uint4{h, __float_as_uint(f), __float_as_uint(g), mix(0u, d)};
 }

@@ -5,13 +5,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use cudarc::driver::{
-    CudaContext, CudaModule, CudaSlice, CudaStream, LaunchConfig, PushKernelArg, sys,
-};
+use cudarc::driver::{CudaContext, CudaModule, CudaStream, LaunchConfig, PushKernelArg, sys};
 use cudarc::nvrtc::Ptx;
 use serde::Serialize;
 
-use super::{Output, Request};
+use super::{Reply, Request};
 use crate::generate::{Kernel, Launch, OUTPUT_WORDS};
 
 /// The driver cannot size the stack of a recursive kernel by itself.
@@ -38,7 +36,15 @@ fn reply<T: Serialize>(outcome: Result<T>) -> Result<()> {
 struct Device {
     stream: Arc<CudaStream>,
     /// The last module, which the next request usually names too.
-    loaded: Option<(PathBuf, Arc<CudaModule>)>,
+    loaded: Option<Loaded>,
+}
+
+struct Loaded {
+    cubin: PathBuf,
+    module: Arc<CudaModule>,
+    kernels: Vec<Kernel>,
+    /// How many rounds of uploads its tables have had.
+    uploads: usize,
 }
 
 impl Device {
@@ -62,52 +68,61 @@ impl Device {
         Ok(u32::try_from(10 * major + minor)?)
     }
 
-    fn run(&mut self, request: &Request) -> Result<Output> {
-        let module = match self.loaded.take() {
-            Some((path, module)) if path == request.cubin => module,
-            _ => {
-                let image = Ptx::from_binary(std::fs::read(&request.cubin)?);
-                self.stream
-                    .context()
-                    .load_module(image)
-                    .context("cannot load the cubin")?
+    fn load(&self, request: &Request) -> Result<Loaded> {
+        let image = Ptx::from_binary(std::fs::read(&request.cubin)?);
+        let module = self.stream.context().load_module(image);
+        Ok(Loaded {
+            cubin: request.cubin.clone(),
+            module: module.context("cannot load the cubin")?,
+            kernels: request
+                .seeds
+                .iter()
+                .copied()
+                .map(Kernel::generate)
+                .collect(),
+            uploads: 0,
+        })
+    }
+
+    /// The bank's contents depend on the request alone, and not on which kernels ran or faulted before.
+    fn run(&mut self, request: &Request) -> Result<Reply> {
+        let loaded = self.loaded.take().filter(|it| it.cubin == request.cubin);
+        let mut loaded = loaded.map_or_else(|| self.load(request), Ok)?;
+        while loaded.uploads <= request.launch {
+            for kernel in &loaded.kernels {
+                self.upload(&loaded.module, kernel, loaded.uploads)?;
             }
-        };
-        let kernel = Kernel::generate(request.seed);
-        let input = self.stream.clone_htod(&kernel.input())?;
-        let launches = [
-            self.launch(&module, &kernel, &input, 0)?,
-            self.launch(&module, &kernel, &input, 1)?,
-        ];
+            loaded.uploads += 1;
+        }
+        let words = self.launch(&loaded.module, &loaded.kernels[request.kernel])?;
         let mut counters = Vec::new();
         if let Some(symbol) = &request.counters {
             let bytes = self
                 .stream
-                .clone_dtoh(&module.get_global(symbol, &self.stream)?)?;
+                .clone_dtoh(&loaded.module.get_global(symbol, &self.stream)?)?;
             self.stream.synchronize()?;
             counters.extend(bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes));
         }
-        self.loaded = Some((request.cubin.clone(), module));
-        Ok(Output { launches, counters })
+        self.loaded = Some(loaded);
+        Ok(Reply { words, counters })
     }
 
-    fn launch(
-        &self,
-        module: &Arc<CudaModule>,
-        kernel: &Kernel,
-        input: &CudaSlice<u32>,
-        number: u64,
-    ) -> Result<Vec<u32>> {
-        let function = module
-            .load_function(&kernel.name)
-            .context("cannot find the kernel")?;
-        let uploads = kernel.uploads(number);
-        for (name, bytes) in &uploads {
+    /// A copy from pageable memory has read its source by the time that it returns.
+    fn upload(&self, module: &Arc<CudaModule>, kernel: &Kernel, round: usize) -> Result<()> {
+        for (name, bytes) in kernel.uploads(round as u64) {
             let mut symbol = module
                 .get_global(name, &self.stream)
                 .with_context(|| format!("cannot find {name}"))?;
-            self.stream.memcpy_htod(bytes, &mut symbol)?;
+            self.stream.memcpy_htod(&bytes, &mut symbol)?;
         }
+        Ok(())
+    }
+
+    fn launch(&self, module: &Arc<CudaModule>, kernel: &Kernel) -> Result<Vec<u32>> {
+        let function = module
+            .load_function(&kernel.name)
+            .context("cannot find the kernel")?;
+        let input = self.stream.clone_htod(&kernel.input())?;
         let Launch {
             blocks,
             block,
@@ -119,6 +134,7 @@ impl Device {
             .stream
             .alloc_zeros::<u32>((kernel.launch.threads() * OUTPUT_WORDS) as usize)?;
         let parameter = kernel.parameter();
+        let [before, window, after] = kernel.window_and_neighbours();
         let shape = LaunchConfig {
             grid_dim: (blocks, 1, 1),
             block_dim: block.into(),
@@ -126,7 +142,10 @@ impl Device {
         };
         let mut call = self.stream.launch_builder(&function);
         call.arg(&mut output)
-            .arg(input)
+            .arg(&input)
+            .arg(&before)
+            .arg(&window)
+            .arg(&after)
             .arg(&count)
             .arg(&rounds)
             .arg(&key)

@@ -1,7 +1,7 @@
 //! Runs kernels in worker processes, so that a fault or a hang costs one kernel and not the run.
 //!
 //! A CUDA fault poisons its process for good. The parent therefore never touches the driver: it
-//! sends each worker one line of JSON for each kernel, and replaces a worker that fails or stalls.
+//! sends each worker one line of JSON for each launch, and replaces a worker that fails or stalls.
 
 mod device;
 mod worker;
@@ -9,11 +9,13 @@ mod worker;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::generate::{Kernel, OUTPUT_WORDS};
+use crate::stopwatch;
 pub use device::serve;
 use worker::Worker;
 
@@ -23,9 +25,20 @@ const WORKERS: usize = 4;
 #[derive(Serialize, Deserialize)]
 struct Request {
     cubin: PathBuf,
-    seed: u64,
-    /// A `.global` array of words to read after the launches.
+    /// All of the module's kernels, since a stray read can hit the tables of any.
+    seeds: Vec<u64>,
+    /// The one to launch, as an index into `seeds`.
+    kernel: usize,
+    /// Which upload it has to see, 0 or 1. It never falls while `cubin` is the same.
+    launch: usize,
+    /// A `.global` array of words to read after the launch.
     counters: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Reply {
+    words: Vec<u32>,
+    counters: Vec<u32>,
 }
 
 /// What a kernel wrote.
@@ -59,6 +72,7 @@ impl Output {
 pub struct Gpu {
     program: PathBuf,
     workers: [Mutex<Option<Worker>>; WORKERS],
+    faults: AtomicUsize,
     /// The architecture's number: 90 for sm_90.
     pub arch: u32,
 }
@@ -73,38 +87,62 @@ impl Gpu {
         let mut gpu = Self {
             program: program.to_owned(),
             workers: Default::default(),
+            faults: AtomicUsize::new(0),
             arch: first.arch,
         };
         gpu.workers[0] = Mutex::new(Some(first));
         Ok(gpu)
     }
 
-    /// Launches each of the kernels twice. The outer error is the harness's, the inner a kernel's.
-    pub(crate) fn run<'k>(
+    /// How many launches have cost their worker.
+    pub(crate) fn faults(&self) -> usize {
+        self.faults.load(Ordering::Relaxed)
+    }
+
+    /// Launches twice each kernel that is wanted, by its number among the module's `kernels`.
+    /// The outer error is the harness's, the inner a kernel's.
+    pub(crate) fn run(
         &self,
         cubin: &[u8],
-        kernels: impl IntoIterator<Item = &'k Kernel>,
+        kernels: &[Kernel],
+        is_wanted: impl Fn(usize) -> bool,
         counters: Option<&str>,
-    ) -> Result<Vec<Result<Output, String>>> {
+    ) -> Result<Vec<Option<Result<Output, String>>>> {
         let mut file = tempfile::NamedTempFile::new()?;
         file.write_all(cubin)?;
-        let slot = &self.workers[rayon::current_thread_index().unwrap_or(0) % WORKERS];
-        let mut slot = slot.lock().expect("nothing panics while it holds a worker");
-        let mut outputs = Vec::new();
-        for kernel in kernels {
-            let mut worker = slot
-                .take()
-                .map_or_else(|| Worker::start(&self.program), Ok)?;
-            let counters = counters.map(str::to_owned);
-            let output = worker.ask(&Request {
-                cubin: file.path().to_owned(),
-                seed: kernel.seed,
-                counters,
-            });
-            if output.is_ok() {
-                *slot = Some(worker);
+        let idle = self.workers.iter().find_map(|slot| slot.try_lock().ok());
+        let mut slot = idle.unwrap_or_else(|| {
+            let own = &self.workers[rayon::current_thread_index().unwrap_or(0) % WORKERS];
+            let own = stopwatch::time("waits for a worker", || own.lock());
+            own.expect("nothing panics while it holds a worker")
+        });
+        let mut outputs = Vec::from_iter(
+            (0..kernels.len()).map(|it| is_wanted(it).then(|| Ok(Output::default()))),
+        );
+        for launch in 0..2 {
+            for (kernel, outcome) in outputs.iter_mut().enumerate() {
+                let Some(Ok(output)) = outcome else { continue };
+                let start =
+                    || stopwatch::time("starts of a worker", || Worker::start(&self.program));
+                let mut worker = slot.take().map_or_else(start, Ok)?;
+                let request = Request {
+                    cubin: file.path().to_owned(),
+                    seeds: kernels.iter().map(|it| it.seed).collect(),
+                    kernel,
+                    launch,
+                    counters: counters.map(str::to_owned),
+                };
+                match stopwatch::time("launches", || worker.ask(&request)) {
+                    Ok(reply) => {
+                        (output.launches[launch], output.counters) = (reply.words, reply.counters);
+                        *slot = Some(worker);
+                    }
+                    Err(error) => {
+                        self.faults.fetch_add(1, Ordering::Relaxed);
+                        *outcome = Some(Err(format!("{error:#}")));
+                    }
+                }
             }
-            outputs.push(output.map_err(|error| format!("{error:#}")));
         }
         Ok(outputs)
     }

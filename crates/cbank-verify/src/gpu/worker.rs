@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use serde::de::DeserializeOwned;
 
-use super::{Gpu, Output, Request};
+use super::{Gpu, Reply, Request};
 
 const START_LIMIT: Duration = Duration::from_secs(60);
 /// A generated kernel runs for milliseconds.
@@ -51,7 +51,7 @@ impl Worker {
     }
 
     /// After an error the worker is of no more use.
-    pub fn ask(&mut self, request: &Request) -> Result<Output> {
+    pub fn ask(&mut self, request: &Request) -> Result<Reply> {
         writeln!(self.requests, "{}", serde_json::to_string(request)?)?;
         self.reply(KERNEL_LIMIT)
     }

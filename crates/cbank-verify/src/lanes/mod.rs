@@ -8,7 +8,8 @@ use cbank_opt::{Block, Options, Plan};
 use crate::batch::Batch;
 use crate::generate::Kernel;
 use crate::gpu::Gpu;
-use crate::{Campaign, Finding, Report, Toolchain};
+use crate::mode::optimize_blind;
+use crate::{Campaign, Finding, Report};
 use probe::{COUNTERS, Count};
 
 const STEP: &str = "lanes";
@@ -30,8 +31,7 @@ struct Measured {
 
 /// Measures every indexed read of the campaign's kernels.
 pub fn run(campaign: &Campaign, gpu: &Gpu) -> Report {
-    let (mut report, reads) =
-        campaign.run(|batch, findings| measure(batch, &campaign.toolchain, gpu, findings));
+    let (mut report, reads) = campaign.run_on(gpu, |batch, findings| measure(batch, gpu, findings));
     // A read that only ever ran in one lane at a time says nothing on whether lanes agree.
     let uniform: Vec<_> = reads
         .iter()
@@ -94,33 +94,28 @@ pub fn run(campaign: &Campaign, gpu: &Gpu) -> Report {
 }
 
 /// The batch's PTX with its probes, assembled.
-fn build(batch: &Batch, toolchain: &Toolchain) -> Result<(Vec<u8>, Vec<probe::Probe>)> {
+fn build(batch: &Batch) -> Result<(Vec<u8>, Vec<probe::Probe>)> {
     let (instrumented, probes) = probe::instrument(&batch.reference_ptx)?;
     Ok((
-        toolchain
-            .assemble(&instrumented)
+        batch
+            .ptxas
+            .cubin(&instrumented)
             .context("the probes do not assemble")?,
         probes,
     ))
 }
 
-fn measure(
-    batch: &Batch,
-    toolchain: &Toolchain,
-    gpu: &Gpu,
-    findings: &mut Vec<Finding>,
-) -> Result<Vec<Measured>> {
+fn measure(batch: &Batch, gpu: &Gpu, findings: &mut Vec<Finding>) -> Result<Vec<Measured>> {
     let ptx = &batch.reference_ptx;
     let lines: Vec<_> = ptx.lines().collect();
-    let (cubin, probes) = build(batch, toolchain)?;
+    let (cubin, probes) = build(batch)?;
     let for_any_block = analyse(ptx, None)?;
     let mut measured = Vec::new();
-    for (kernel, output) in
-        batch
-            .kernels
-            .iter()
-            .zip(gpu.run(&cubin, batch.kernels, Some(COUNTERS))?)
-    {
+    for (kernel, output) in batch.kernels.iter().zip(
+        gpu.run(&cubin, batch.kernels, |_| true, Some(COUNTERS))?
+            .into_iter()
+            .flatten(),
+    ) {
         let mut fail = |problem: String| {
             findings.push(Finding::about(kernel, STEP, problem).with_ptx("original", ptx))
         };
@@ -172,7 +167,7 @@ fn measure(
 fn analyse(ptx: &str, block: Option<[u32; 3]>) -> Result<Plan> {
     let mut options = Options::default();
     options.block = block.map(|[x, y, z]| Block::new(x, y, z)).transpose()?;
-    Ok(cbank_opt::optimize(ptx, &options)?.plan)
+    Ok(optimize_blind(ptx, &options)?.plan)
 }
 
 /// The plan's row for a load, or of several rows the one that allows most addresses.
@@ -190,11 +185,11 @@ mod tests {
 
     #[test]
     fn probes_assemble_and_cover_the_indexed_reads_of_the_plan() {
-        let toolchain = Toolchain::for_tests();
+        let toolchain = crate::Toolchain::for_tests();
         let kernels = &crate::batch::pack(0..16)[0];
         let batch = Batch::compile(kernels, &toolchain).unwrap();
-        let (cubin, probes) = build(&batch, &toolchain).unwrap();
-        assert_ne!(cubin, toolchain.assemble(&batch.reference_ptx).unwrap());
+        let (cubin, probes) = build(&batch).unwrap();
+        assert_ne!(cubin, batch.reference_cubin().unwrap());
 
         let plan = analyse(&batch.reference_ptx, None).unwrap();
         let indexed: Vec<_> = plan.reads.iter().filter(|read| read.indexed).collect();

@@ -1,7 +1,9 @@
 //! Instruments PTX to count the distinct addresses that a warp presents to each indexed read.
 
 use anyhow::Result;
-use cbank_ptx::{Code, Edits, Instruction, Module, Space};
+use cbank_ptx::{Code, Edits, Module};
+
+use crate::moves::reads_a_bank;
 
 /// The array that the probes write: two words for each, [`Count::addresses`] and [`Count::lanes`].
 pub(super) const COUNTERS: &str = "lane_probe_counters";
@@ -69,14 +71,6 @@ pub(super) fn instrument(ptx: &str) -> Result<(String, Vec<Probe>)> {
         format!("\n.visible .global .align 4 .u32 {COUNTERS}[{words}];\n"),
     );
     Ok((edits.apply(ptx).text, probes))
-}
-
-fn reads_a_bank(instruction: &Instruction) -> bool {
-    instruction.opcode.name() == "ld"
-        && matches!(
-            instruction.opcode.space(),
-            Some(Space::Const | Space::Param)
-        )
 }
 
 /// Of the reading lanes that share an address, the lowest votes. The votes are the distinct addresses.

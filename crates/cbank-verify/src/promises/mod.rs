@@ -1,5 +1,6 @@
 //! Checks the optimizer's promises on the cubins. This needs no GPU.
 
+mod caching;
 mod occupancy;
 
 use std::collections::BTreeMap;
@@ -14,20 +15,19 @@ use crate::generate::Kernel;
 use crate::mode::Mode;
 use crate::moves::Moves;
 use crate::rewrite::Rewrite;
-use crate::{Campaign, Finding, Report, Toolchain};
+use crate::{Campaign, Finding, Report};
 use occupancy::Multiprocessor;
 
-/// Optimizes and assembles the campaign's kernels in every mode, and checks the results.
+/// Optimizes and assembles the campaign's kernels in its modes, and checks the results.
 pub fn run(campaign: &Campaign) -> Report {
-    let toolchain = &campaign.toolchain;
     let (mut report, results) = campaign.run(|batch, findings| {
-        let reference = toolchain.suited_to(batch).assemble(&batch.reference_ptx)?;
+        let reference = batch.reference_cubin()?;
         Ok(Mode::each(batch, findings, |mode, findings| {
-            check_mode(mode, batch, &reference, toolchain, findings)
+            check_mode(mode, batch, &reference, findings)
         }))
     });
     report.summary.push(format!("mode    {}", Moves::HEADINGS));
-    for mode in Mode::ALL {
+    for &mode in &campaign.modes.chosen {
         let moves: Moves = mode.select(&results).copied().sum();
         report
             .summary
@@ -41,19 +41,18 @@ fn check_mode(
     mode: Mode,
     batch: &Batch,
     reference: &[u8],
-    toolchain: &Toolchain,
     findings: &mut Vec<Finding>,
 ) -> Result<Moves> {
-    let rewrite = Rewrite::build(mode, batch, toolchain)?;
+    let rewrite = Rewrite::build(mode, batch)?;
     findings.extend(broken(&rewrite, reference)?);
     let once = &rewrite.optimized.ptx;
     let twice = mode
-        .optimize(once, batch, toolchain)
+        .optimize(once, batch)
         .context("a second pass failed")?
         .ptx;
     if twice != *once {
-        let finding = Finding::new(batch.kernels, mode.name(), "a second pass changed the PTX");
-        findings.push(rewrite.blame(finding).with_ptx("twice", &twice));
+        let finding = rewrite.finding("a second pass changed the PTX");
+        findings.push(finding.with_ptx("twice", &twice));
     }
     Ok(rewrite.moves(findings))
 }
@@ -66,6 +65,14 @@ pub(crate) fn broken(rewrite: &Rewrite, reference: &[u8]) -> Result<Vec<Finding>
     let new = Resources::of_each_function(&rewrite.optimized.ptx, &new_cubin)?;
     let multiprocessor = Multiprocessor::of(old_cubin.arch())?;
     let mut findings = Vec::new();
+    // One rewrite of each module stands for all, since this costs a run of ptxas.
+    if mode == batch.modes[(batch.kernels[0].seed / 4) as usize % batch.modes.len()] {
+        batch.cubin_checked_against_lines(&rewrite.optimized.ptx)?;
+    }
+    if rewrite.optimized.plan.spilled.is_empty() {
+        findings.extend(displaced_symbol(&old_cubin, &new_cubin)?.map(|it| rewrite.finding(it)));
+    }
+    let uncached = caching::uncached_moves(&batch.ptx, &rewrite.optimized.ptx, &new_cubin)?;
     for kernel in batch.kernels {
         for (name, before) in old.iter().filter(|(name, _)| kernel.defines(name)) {
             let after = new.get(name).with_context(|| format!("{name} is gone"))?;
@@ -76,7 +83,14 @@ pub(crate) fn broken(rewrite: &Rewrite, reference: &[u8]) -> Result<Vec<Finding>
                 *name == kernel.name,
                 old_cubin.is_relocatable(),
             );
-            if let Some(problem) = promised.broken(before, after, multiprocessor) {
+            let load = uncached.get(name).map(|load| {
+                let flag = batch.kernels[0].cache_flag().unwrap_or("no flag");
+                format!("bypasses L1 with {flag}, in `{load}`")
+            });
+            for problem in [promised.broken(before, after, multiprocessor), load]
+                .into_iter()
+                .flatten()
+            {
                 findings.push(rewrite.blame(Finding::about(
                     kernel,
                     mode.name(),
@@ -86,6 +100,25 @@ pub(crate) fn broken(rewrite: &Rewrite, reference: &[u8]) -> Result<Vec<Finding>
         }
     }
     Ok(findings)
+}
+
+/// A read past a table finds its neighbour, so every symbol has to stay where nvcc put it.
+fn displaced_symbol(old: &Cubin, new: &Cubin) -> Result<Option<String>> {
+    let new = new.layout()?.symbols;
+    Ok(old.layout()?.symbols.iter().find_map(|old| {
+        let (name, before) = (&old.name, old.offset);
+        match new
+            .iter()
+            .find(|new| new.name == *name)
+            .map(|new| new.offset)
+        {
+            Some(after) if after == before => None,
+            Some(after) => Some(format!(
+                "{name} went from offset {before} of the bank to {after}"
+            )),
+            None => Some(format!("{name} left the bank, and the plan spills nothing")),
+        }
+    }))
 }
 
 /// What a function takes from the hardware.
@@ -135,12 +168,13 @@ impl Resources {
     }
 }
 
-/// What a rewrite must not make worse in one function.
+/// What a rewrite must not change for the worse in one function.
 #[derive(Clone, Copy, Debug, Default)]
 struct Promised {
     registers: bool,
     shared_memory: bool,
     block_sizes: bool,
+    /// Not for the better either: a grid that is sized by occupancy groups a sum's terms by it.
     resident_blocks: bool,
 }
 
@@ -158,7 +192,7 @@ impl Promised {
         Self {
             registers: false,
             shared_memory: never_stages || kernel.dynamic_shared_bytes > 0,
-            block_sizes: had_launches && mode != Mode::Blind,
+            block_sizes: had_launches,
             resident_blocks: had_launches && never_stages,
         }
     }
@@ -186,7 +220,7 @@ impl Promised {
             let [old, new] =
                 [before, after].map(|side| side.resident_blocks(threads, multiprocessor));
             let promised = self.resident_blocks || (self.block_sizes && new == 0);
-            (promised && new < old).then(|| {
+            (promised && new != old).then(|| {
                 format!("{registers}, and from {old} to {new} resident blocks of {threads} threads")
             })
         })
@@ -212,7 +246,7 @@ mod tests {
     }
 
     #[test]
-    fn each_promise_is_broken_by_its_own_kind_of_growth() {
+    fn each_promise_is_broken_by_its_own_kind_of_change() {
         let nothing = Promised::default();
         let cases = [
             (
@@ -254,6 +288,14 @@ mod tests {
                 },
                 using(32, 0, 1024),
                 using(39, 0, 1024),
+            ),
+            (
+                Promised {
+                    resident_blocks: true,
+                    ..nothing
+                },
+                using(38, 0, 1024),
+                using(32, 0, 1024),
             ),
         ];
         for (promised, before, after) in cases {
