@@ -45,6 +45,23 @@ pub fn library_flag() -> String {
     format!("-L{}", toolkit().join("lib").display())
 }
 
+/// The number of the GPU's architecture, such as `90`.
+pub fn native_arch() -> &'static str {
+    static ARCH: OnceLock<String> = OnceLock::new();
+    ARCH.get_or_init(|| {
+        let mut nvcc = Command::new(tool("nvcc"));
+        let steps = run(nvcc.args(["--dryrun", "-arch=native", "-cubin", "any.cu"])).stderr;
+        let steps = String::from_utf8_lossy(&steps);
+        let (_, rest) = steps.split_once("-arch=sm_").expect("nvcc runs ptxas");
+        rest.chars().take_while(char::is_ascii_digit).collect()
+    })
+}
+
+/// What `-arch=native` means. With that flag, every run of nvcc would start the driver to ask.
+pub fn native_code_flag() -> String {
+    format!("-gencode=arch=compute_{0},code=sm_{0}", native_arch())
+}
+
 /// Runs a command that has to succeed.
 pub fn run(command: &mut Command) -> Output {
     let output = command
