@@ -2,12 +2,13 @@
 //! their checksums and prints the speed-ups.
 //!
 //! `cargo bench -p cbank --bench workloads` runs them all. Name some after `--` to run only those.
+//! With `--quick` there, it builds and times only nvcc, `safe` and `fast`.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
-use cbank_testkit::{library_flag, repository_path, run, stdout_of, tool};
+use cbank_testkit::{library_flag, native_code_flag, repository_path, run, stdout_of, tool};
 use rayon::prelude::*;
 
 /// Each build is run this many times, in turn with the others, and its median is kept.
@@ -17,11 +18,13 @@ const ROUNDS: usize = 3;
 enum Target {
     /// The speed-ups over nvcc that `safe` and `fast` have to reach.
     Gains(f64, f64),
+    /// A speed-up that `fast` should reach. A miss is reported, and fails nothing.
+    AimOfFast(f64),
     /// The share of its twin's speed that the tuned build has to reach.
     Twin(f64),
     IdenticalCubin,
 }
-use Target::{Gains, IdenticalCubin, Twin};
+use Target::{AimOfFast, Gains, IdenticalCubin, Twin};
 
 /// The share of the best forced placement's speed that every tuned build has to reach.
 const OF_THE_BEST_FORCED: f64 = 0.98;
@@ -31,7 +34,9 @@ type Workload = (&'static str, &'static [&'static str], &'static [Target]);
 
 const WORKLOADS: &[Workload] = &[
     ("chase", &[], &[Gains(19.0, 50.0), Twin(1.0 / 1.03)]),
+    ("unmasked", &[], &[Gains(18.5, 18.5), AimOfFast(50.0)]),
     ("rounds", &[], &[Gains(18.0, 18.0), Twin(1.0 / 1.03)]),
+    ("rounds", &["-Xptxas=-dlcm=cg"], &[Gains(17.0, 17.0)]),
     ("aes", &[], &[Twin(1.0 / 1.1)]),
     ("crc", &[], &[Twin(1.0 / 1.1)]),
     ("codebook", &[], &[Gains(11.0, 15.0)]),
@@ -52,6 +57,10 @@ const BUILDS: [&str; 8] = [
     NVCC, "safe", "fast", TUNED, FORCED[0], FORCED[1], FORCED[2], BY_HAND,
 ];
 
+/// How many of [`BUILDS`] a quick run makes, and how many times it runs each.
+const QUICK_BUILDS: usize = 3;
+const QUICK_ROUNDS: usize = 1;
+
 struct Timing {
     milliseconds: f64,
     checksum: String,
@@ -63,6 +72,11 @@ fn main() -> ExitCode {
         |workload: &&Workload| names.is_empty() || names.iter().any(|it| it == workload.0);
     let workloads = Vec::from_iter(WORKLOADS.iter().filter(is_wanted));
 
+    let (builds, rounds) = match std::env::args().any(|it| it == "--quick") {
+        true => (&BUILDS[..QUICK_BUILDS], QUICK_ROUNDS),
+        false => (&BUILDS[..], ROUNDS),
+    };
+
     let folder = tempfile::tempdir().expect("a temporary folder");
     let build_all = |(row, workload): (usize, &&Workload)| {
         let build_one = |name: &&str| {
@@ -73,19 +87,19 @@ fn main() -> ExitCode {
                 &folder.path().join(format!("{row}-{name}")),
             )
         };
-        BUILDS.par_iter().map(build_one).collect()
+        builds.par_iter().map(build_one).collect()
     };
     let programs: Vec<Vec<Option<PathBuf>>> =
         workloads.par_iter().enumerate().map(build_all).collect();
 
-    let columns: String = BUILDS[1..]
+    let columns: String = builds[1..]
         .iter()
         .map(|name| format!("{name:>10}"))
         .collect();
-    println!("{:22}{:>10}{columns}  targets", "workload", "nvcc, ms");
+    println!("{:24}{:>10}{columns}  targets", "workload", "nvcc, ms");
     let mut all_met = true;
     for (workload, programs) in workloads.iter().zip(&programs) {
-        all_met &= report(workload, &time_in_turn(programs), folder.path());
+        all_met &= report(workload, &time_in_turn(programs, rounds), folder.path());
     }
     ExitCode::from(u8::from(!all_met))
 }
@@ -103,17 +117,10 @@ fn build(
         return None;
     }
     let (cbank, nvcc, libraries) = (env!("CARGO_BIN_EXE_cbank"), tool("nvcc"), library_flag());
+    let arch = native_code_flag();
     let [nvcc, source] = [&nvcc, &source].map(|path| path.to_str().expect("the path is UTF-8"));
     let compile = [
-        &[
-            nvcc,
-            "-O2",
-            "-arch=native",
-            &libraries,
-            source,
-            "-o",
-            "output",
-        ],
+        &[nvcc, "-O2", &arch, &libraries, source, "-o", "output"],
         *flags,
         extra,
     ]
@@ -149,10 +156,10 @@ fn run_in(folder: &Path, words: &[&str]) -> PathBuf {
     folder.join("output")
 }
 
-fn time_in_turn(programs: &[Option<PathBuf>]) -> Vec<Option<Timing>> {
-    let mut rounds: Vec<Vec<Timing>> = programs.iter().map(|_| Vec::new()).collect();
-    for _ in 0..ROUNDS {
-        for (timings, program) in rounds.iter_mut().zip(programs) {
+fn time_in_turn(programs: &[Option<PathBuf>], rounds: usize) -> Vec<Option<Timing>> {
+    let mut runs: Vec<Vec<Timing>> = programs.iter().map(|_| Vec::new()).collect();
+    for _ in 0..rounds {
+        for (timings, program) in runs.iter_mut().zip(programs) {
             timings.extend(program.as_deref().map(time));
         }
     }
@@ -160,9 +167,9 @@ fn time_in_turn(programs: &[Option<PathBuf>]) -> Vec<Option<Timing>> {
         let is_steady = timings.iter().all(|it| it.checksum == timings[0].checksum);
         assert!(is_steady, "a build's checksum differs from run to run");
         timings.sort_by(|a, b| a.milliseconds.total_cmp(&b.milliseconds));
-        timings.into_iter().nth(ROUNDS / 2)
+        timings.into_iter().nth(rounds / 2)
     };
-    rounds.into_iter().map(median).collect()
+    runs.into_iter().map(median).collect()
 }
 
 fn time(program: &Path) -> Timing {
@@ -184,15 +191,18 @@ fn report(workload: &Workload, timings: &[Option<Timing>], folder: &Path) -> boo
     let (name, flags, targets) = workload;
     let nvcc = timings[0].as_ref().expect("nvcc builds every workload");
     let speed_up = |build: &str| {
-        let timing = timings[BUILDS.iter().position(|it| *it == build)?].as_ref()?;
+        let timing = timings
+            .get(BUILDS.iter().position(|it| *it == build)?)?
+            .as_ref()?;
         Some(nvcc.milliseconds / timing.milliseconds)
     };
     let cell = |build| speed_up(build).map_or(String::new(), |factor| format!("{factor:.2}x"));
-    let cells: String = BUILDS[1..]
+    let cells: String = BUILDS[1..timings.len()]
         .iter()
         .map(|build| format!("{:>10}", cell(build)))
         .collect();
 
+    // A quick run has neither side of this comparison, so it passes.
     let tuned_reaches = |share: f64, other| speed_up(TUNED) >= speed_up(other).map(|it| share * it);
     let cubin = |build| {
         let path = self::build(workload, build, &["-cubin"], &folder.join("compared"));
@@ -201,6 +211,7 @@ fn report(workload: &Workload, timings: &[Option<Timing>], folder: &Path) -> boo
     let miss = |target: &Target| match *target {
         Gains(safe, fast) => (speed_up("safe") < Some(safe) || speed_up("fast") < Some(fast))
             .then(|| format!("MISSED {safe}x and {fast}x")),
+        AimOfFast(_) => None,
         Twin(share) => (!tuned_reaches(share, BY_HAND)).then(|| "MISSED its twin".to_owned()),
         IdenticalCubin => (["safe", "fast"].map(cubin) != [NVCC; 2].map(cubin))
             .then(|| "THE CUBIN CHANGED".to_owned()),
@@ -213,12 +224,18 @@ fn report(workload: &Workload, timings: &[Option<Timing>], folder: &Path) -> boo
     if (timings.iter().flatten()).any(|timing| timing.checksum != nvcc.checksum) {
         misses.push("CHECKSUMS DIFFER".to_owned());
     }
+    let aim = targets.iter().find_map(|target| match *target {
+        AimOfFast(aim) if speed_up("fast") < Some(aim) => {
+            Some(format!(", short of the aim of {aim}x"))
+        }
+        _ => None,
+    });
     let verdict = if misses.is_empty() {
-        "met".to_owned()
+        format!("met{}", aim.unwrap_or_default())
     } else {
         misses.join(", ")
     };
     let label = format!("{name} {}", flags.join(" "));
-    println!("{label:22}{:10.3}{cells}  {verdict}", nvcc.milliseconds);
+    println!("{label:24}{:10.3}{cells}  {verdict}", nvcc.milliseconds);
     misses.is_empty()
 }
