@@ -2,7 +2,7 @@
 
 mod common;
 
-use cbank_opt::{ErrorKind, Optimized, Options, optimize};
+use cbank_opt::{ErrorKind, Optimized, Options, optimize_unvalidated};
 use common::{READ, REGISTERS, checked, module, options, program};
 
 fn spilling(names: &str) -> Options {
@@ -58,7 +58,7 @@ fn in_relocatable_code_only_named_symbols_leave() {
     let both = program("tests/cases/bank-overflow.cu", &["-rdc=true"]);
     let mut options = spilling("absent");
     options.relocatable = true;
-    let error = optimize(&both, &options).unwrap_err();
+    let error = optimize_unvalidated(&both, &options).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::CannotSpill);
     assert!(error.message().contains("CBANK_SPILL=links"), "{error}");
 
@@ -83,7 +83,7 @@ fn a_table_that_meets_a_spilled_one_is_addressed_generically() {
     for expected in [
         "cvta.global.u64 %rd1, table",
         "cvta.const.u64 %rd2, other",
-        "ld.u32 %v, [%a]",
+        "ld.L1::evict_normal.u32 %v, [%cbank_from]",
         "ld.const.u32 %r3",
     ] {
         assert!(ptx.contains(expected), "{expected} is not in {ptx}");
@@ -111,14 +111,14 @@ fn a_pointer_from_another_unit_may_lead_to_a_spilled_table() {
     assert!(!checked(&ptx, &options).ptx.contains("ld.const"));
     let asks = module("", "isspacep.const %p0, %rd0;");
     assert_eq!(
-        optimize(&asks, &options).unwrap_err().kind(),
+        optimize_unvalidated(&asks, &options).unwrap_err().kind(),
         ErrorKind::CannotSpill
     );
 }
 
 #[test]
 fn differences_of_addresses_do_not_pin_a_table() {
-    let body = "mov.u64 %rd1, table; mad.wide.u32 %a, %i, 4, %rd1; sub.s64 %rd2, 64, %a; add.s64 %rd2, %rd1, %rd2;
+    let body = "and.b32 %i, %i, 15; mov.u64 %rd1, table; mad.wide.u32 %a, %i, 4, %rd1; sub.s64 %rd2, 64, %a; add.s64 %rd2, %rd1, %rd2;
         st.global.u64 [%rd0], %rd2; setp.lt.u64 %p0, %rd1, %a; ld.const.u32 %v, [%a];";
     assert!(
         checked(&module("", body), &spilling("table"))
@@ -148,7 +148,7 @@ fn a_table_whose_address_cannot_be_followed_stays() {
         ),
     ] {
         let ptx = module(declarations, body);
-        let error = optimize(&ptx, &spilling("table")).unwrap_err();
+        let error = optimize_unvalidated(&ptx, &spilling("table")).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::CannotSpill);
         assert!(
             ptx.lines()
@@ -164,7 +164,7 @@ fn a_table_whose_address_cannot_be_followed_stays() {
 fn a_table_that_is_read_beside_recursion_stays() {
     let recursive = ".func f() { call f; ret; }";
     let body = format!("call f; {READ}");
-    let error = optimize(&module(recursive, &body), &spilling("table")).unwrap_err();
+    let error = optimize_unvalidated(&module(recursive, &body), &spilling("table")).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::CannotSpill);
     assert!(error.message().contains("recurses"), "{error}");
 
@@ -173,7 +173,46 @@ fn a_table_that_is_read_beside_recursion_stays() {
         ".const .align 4 .b8 hot[30000]; .entry j() { .reg .b32 %v; ld.const.u32 %v, [hot]; ret; }";
     let crowded = |body| module(&format!("{recursive} {other}"), body).replace("[1024]", "[40000]");
     for (body, leaves) in [(READ, "table"), (&body, "hot")] {
-        let optimized = optimize(&crowded(body), &options("safe")).unwrap();
+        let optimized = optimize_unvalidated(&crowded(body), &options("safe")).unwrap();
         assert_eq!(spilled(&optimized), [leaves]);
     }
+}
+
+#[test]
+fn a_read_that_may_stray_still_finds_the_neighbours_of_nvccs_bank() {
+    let tables = ".const .align 4 .b8 second[64]; .const .align 4 .b8 third[64];";
+    let gathers = |body: &str, options: &Options| {
+        let ptx = checked(&module(tables, body), options).ptx;
+        let gathering = ptx.split_once("$cbank_byte0:").map_or("", |it| it.1);
+        [
+            "const.u64 %cbank_start, table",
+            "global.u64 %cbank_start, second",
+            "%cbank_at, 1088",
+        ]
+        .map(|it| gathering.contains(it))
+    };
+    let mut options = spilling("second");
+    let from_spilled = READ.replace("table", "second");
+    assert_eq!(gathers(READ, &options), [true; 3]);
+    assert_eq!(gathers(&from_spilled, &options), [true; 3]);
+    assert_eq!(
+        gathers("ld.const.v2.s16 {%v, %r3}, [table+1024];", &options),
+        [true; 3]
+    );
+    assert_eq!(
+        gathers(&format!("and.b32 %i, %i, 15; {from_spilled}"), &options),
+        [false; 3]
+    );
+
+    // Only the linker knows the neighbours.
+    options.relocatable = true;
+    assert_eq!(gathers(READ, &options), [false; 3]);
+    assert_eq!(gathers(&from_spilled, &options), [false, true, false]);
+
+    let masked = module(
+        tables,
+        "mov.u64 %a, table; and.b64 %a, %a, -4; ld.const.u32 %v, [%a];",
+    );
+    let error = optimize_unvalidated(&masked, &spilling("second")).unwrap_err();
+    assert!(error.message().contains("may leave its table"), "{error}");
 }

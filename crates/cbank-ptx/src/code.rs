@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::declaration::read_declaration;
+use crate::forms::Forms;
 use crate::lexer::{Lexer, Token};
 use crate::operand::read_operand;
 use crate::scopes::Scopes;
@@ -25,7 +25,16 @@ pub struct Code<'a> {
     targets: FxHashMap<InstructionId, Vec<InstructionId>>,
     /// The outermost call site from each of these instructions on, in rising order.
     call_sites: Vec<(InstructionId, Option<Location>)>,
+    /// For each instruction, the names that it can see.
+    environments: Vec<Environment>,
+    /// For each instruction that has labels, where the last one ends, and the names visible there.
+    label_ends: FxHashMap<InstructionId, (u32, Environment)>,
 }
+
+/// Stands for the names that are visible at one place. Two places have the same environment if they
+/// are in the same scope, and that scope declares nothing between them.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Environment(u32);
 
 impl<'a> Code<'a> {
     /// Resolves the body of one of the module's functions.
@@ -35,8 +44,11 @@ impl<'a> Code<'a> {
             code: Code::default(),
             scopes: Scopes::default(),
             labels: Labels::default(),
+            forms: Forms::new(function.statements.len()),
             location: None,
             outermost: FxHashMap::default(),
+            environment: Environment::default(),
+            outer_environments: Vec::new(),
         };
         builder.code.source = module.source;
         builder.code.instructions.reserve(function.statements.len());
@@ -95,6 +107,16 @@ impl<'a> Code<'a> {
         self.call_sites[following.checked_sub(1)?].1
     }
 
+    /// The names that an instruction can see.
+    pub fn environment(&self, instruction: InstructionId) -> Environment {
+        self.environments[instruction]
+    }
+
+    /// Where the last label before an instruction ends, and the names that are visible there.
+    pub fn label_end(&self, instruction: InstructionId) -> Option<(u32, Environment)> {
+        self.label_ends.get(&instruction).copied()
+    }
+
     pub(crate) fn targets(&self, branch: InstructionId) -> &[InstructionId] {
         self.targets.get(&branch).map_or(&[], Vec::as_slice)
     }
@@ -105,9 +127,12 @@ struct Builder<'m, 'a> {
     code: Code<'a>,
     scopes: Scopes<'a>,
     labels: Labels<'a>,
+    forms: Forms<'a>,
     location: Option<Location>,
     /// `inlined_at` names only the nearest call, whose own `.loc` came earlier and names the next.
     outermost: FxHashMap<Location, Option<Location>>,
+    environment: Environment,
+    outer_environments: Vec<Environment>,
 }
 
 impl<'a> Builder<'_, 'a> {
@@ -118,18 +143,23 @@ impl<'a> Builder<'_, 'a> {
             Kind::OpenScope => {
                 self.scopes.open();
                 self.labels.open();
+                self.outer_environments.push(self.environment);
+                self.environment = Environment(statement.span.end);
             }
             Kind::CloseScope => {
                 self.scopes.close();
                 self.labels.close();
+                self.environment = self.outer_environments.pop().unwrap_or_default();
             }
-            Kind::Label => self.labels.define(head, self.code.instructions.len()),
-            Kind::Location if head == ".loc" => self.locate(statement.tail(source)),
-            Kind::Location => {}
-            Kind::Directive if head == ".branchtargets" => {
-                self.labels.list_targets(statement.tail(source));
+            Kind::Label => {
+                let (next, end) = (self.code.instructions.len(), statement.span.end);
+                self.labels.define(head, next);
+                self.code.label_ends.insert(next, (end, self.environment));
             }
-            Kind::Directive => self.declare(statement),
+            Kind::Location => self.locate(statement.tail(source)),
+            Kind::BranchTargets => self.labels.list_targets(statement.tail(source)),
+            Kind::Declaration => self.declare(statement),
+            Kind::Ignored => {}
             Kind::Instruction => self.add_instruction(statement)?,
         }
         Ok(())
@@ -155,18 +185,14 @@ impl<'a> Builder<'_, 'a> {
     }
 
     fn declare(&mut self, statement: &Statement) {
-        let mut span = statement.span;
-        span.end -= 1;
-        let mut variables = Vec::new();
-        let mut lexer = Lexer::new(self.module.source, span);
-        read_declaration(&mut lexer, statement.line, false, &mut variables);
-        for variable in variables {
+        statement.declare(self.module.source, |variable| {
+            self.environment = Environment(statement.span.end);
             let symbol = Symbol::Local(self.code.locals.len() as u32);
             self.scopes.declare(&variable, symbol);
             if variable.space != Space::Register {
                 self.code.locals.push(variable);
             }
-        }
+        });
     }
 
     fn add_instruction(&mut self, statement: &Statement) -> Result<(), Error> {
@@ -181,9 +207,11 @@ impl<'a> Builder<'_, 'a> {
             more = lexer.eat(b',');
         }
         let opcode = statement.opcode(source);
-        if matches!(opcode.name(), "bra" | "brx") {
+        let roles = self.forms.roles(opcode, &operands);
+        if roles.is_none() || matches!(opcode.name(), "bra" | "brx") {
             self.labels.note_branch(self.code.instructions.len());
         }
+        self.code.environments.push(self.environment);
         self.code.instructions.push(Instruction {
             span: statement.span,
             line: statement.line,
@@ -192,6 +220,7 @@ impl<'a> Builder<'_, 'a> {
             opcode,
             opcode_span: statement.head,
             operands: operands.into_boxed_slice(),
+            roles,
         });
         Ok(())
     }
@@ -230,8 +259,8 @@ impl<'a> Builder<'_, 'a> {
 
 enum Label<'a> {
     At(InstructionId),
-    /// The label of a `.branchtargets` list.
-    Targets(Vec<&'a str>),
+    /// The label of a `.branchtargets` list. `N<3>` in it stands for `N0, N1, N2`.
+    Targets(Vec<(&'a str, Option<u64>)>),
 }
 
 /// Labels belong to scopes too, but can be used before they are defined.
@@ -261,7 +290,12 @@ impl<'a> Labels<'a> {
     }
 
     fn list_targets(&mut self, mut lexer: Lexer<'a>) {
-        let names = std::iter::from_fn(|| lexer.word().inspect(|_| _ = lexer.eat(b',')));
+        let names = std::iter::from_fn(|| {
+            let name = lexer.word()?;
+            let count = lexer.eat(b'<').then(|| lexer.integer()).flatten();
+            lexer.find(|&token| token == Token::Punctuation(','));
+            Some((name, count))
+        });
         let targets = Label::Targets(names.collect());
         self.defined.insert((self.scope, self.latest), targets);
     }
@@ -270,7 +304,7 @@ impl<'a> Labels<'a> {
         self.branches.push((branch, self.scope));
     }
 
-    fn find(&self, mut scope: usize, name: &'a str) -> Option<&Label<'a>> {
+    fn find<'s>(&'s self, mut scope: usize, name: &'s str) -> Option<&'s Label<'s>> {
         loop {
             if let Some(label) = self.defined.get(&(scope, name)) {
                 return Some(label);
@@ -285,21 +319,36 @@ impl<'a> Labels<'a> {
     ) -> Result<FxHashMap<InstructionId, Vec<InstructionId>>, Error> {
         let resolve_branch = |&(branch, scope): &(InstructionId, usize)| {
             let instruction = &instructions[branch];
-            let position = |name: &'a str| match self.find(scope, name) {
+            let position = |name: &str| match self.find(scope, name) {
                 Some(Label::At(target)) => Ok(*target),
                 _ => {
                     let message = format!("the label `{name}` is not defined");
                     Err(Error::new(instruction.line, message))
                 }
             };
-            let Some(&Operand::Plain(Term::Name(name))) = instruction.operands.last() else {
+            let mut targets = Vec::new();
+            for term in instruction.operands.iter().flat_map(Operand::terms) {
+                let Term::Name(name) = term else { continue };
+                match self.find(scope, name) {
+                    Some(Label::Targets(names)) => {
+                        for &(name, count) in names {
+                            if count.is_none() {
+                                targets.push(position(name)?);
+                            }
+                            for number in 0..count.unwrap_or(0) {
+                                targets.push(position(&format!("{name}{number}"))?);
+                            }
+                        }
+                    }
+                    // An unknown instruction may branch to any label that it names.
+                    None if !instruction.is_known() || name.starts_with('%') => {}
+                    _ => targets.push(position(name)?),
+                }
+            }
+            if targets.is_empty() && instruction.is_known() {
                 return Err(Error::new(instruction.line, "this branch names no label"));
-            };
-            let targets = match self.find(scope, name) {
-                Some(Label::Targets(names)) => names.iter().map(|name| position(name)).collect(),
-                _ => position(name).map(|target| vec![target]),
-            };
-            Ok((branch, targets?))
+            }
+            Ok((branch, targets))
         };
         self.branches.iter().map(resolve_branch).collect()
     }

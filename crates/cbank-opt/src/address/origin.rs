@@ -219,17 +219,20 @@ impl Analysis for Origins<'_, '_> {
 
 pub(crate) fn converts_to_bank(instruction: &Instruction) -> bool {
     let opcode = instruction.opcode;
-    opcode.name() == "cvta" && opcode.has("to") && opcode.space() == Some(Space::Const)
+    instruction.is_known()
+        && opcode.name() == "cvta"
+        && opcode.has("to")
+        && opcode.space() == Some(Space::Const)
 }
 
 /// Whether the result is the same wherever the tables among its sources lie in their bank.
 fn forgets_addresses(instruction: &Instruction) -> bool {
-    matches!(instruction.opcode.name(), "ld" | "setp" | "cvta" | "call")
+    instruction.is_known() && matches!(instruction.opcode.name(), "ld" | "setp" | "cvta" | "call")
 }
 
 /// Whether it writes one register and wraps around in 32 or 64 bits: no saturation, carry, high half or float.
 pub(super) fn is_plain_integer_arithmetic(instruction: &Instruction) -> bool {
-    let writes_one = instruction.operands[0].register().is_some();
+    let writes_one = instruction.is_known() && instruction.operands[0].register().is_some();
     writes_one
         && instruction.opcode.modifiers().all(|modifier| {
             let is_type = matches!(modifier, "b32" | "u32" | "s32" | "b64" | "u64" | "s64");
