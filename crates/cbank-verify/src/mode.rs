@@ -134,9 +134,9 @@ impl Mode {
     }
 }
 
-/// Optimizes with no assembler to consult.
+/// Optimizes with neither ptxas nor the driver's compiler to consult.
 pub(crate) fn optimize_blind(ptx: &str, options: &Options) -> Result<Optimized> {
-    Ok(cbank_opt::optimize(ptx, options)?)
+    Ok(cbank_opt::optimize_unvalidated(ptx, options)?)
 }
 
 #[cfg(test)]
