@@ -4,7 +4,14 @@ use serde_json::{Value, json};
 
 use crate::{Finding, Report};
 
-pub(crate) fn render(report: &Report) -> String {
+impl Report {
+    /// The report for programs.
+    pub fn to_json(&self) -> String {
+        render(self)
+    }
+}
+
+fn render(report: &Report) -> String {
     let unchecked = (report.unchecked.iter())
         .map(|it| json!({"input": it.input, "reason": it.reason, "help": it.fix}));
     let mut json = json!({

@@ -17,22 +17,3 @@ pub(crate) fn pretty(value: &impl serde::Serialize) -> String {
     }
     escaped + "\n"
 }
-
-use crate::Report;
-
-impl Report {
-    /// The report for people. `read_source` gives a file's text, and is asked once for each file.
-    pub fn to_text(&self, colour: bool, read_source: impl FnMut(&str) -> Option<String>) -> String {
-        text::render(self, colour, read_source)
-    }
-
-    /// The report for programs.
-    pub fn to_json(&self) -> String {
-        json::render(self)
-    }
-
-    /// The report as SARIF 2.1.0, for code-scanning services and editors.
-    pub fn to_sarif(&self) -> String {
-        sarif::render(self)
-    }
-}

@@ -14,7 +14,14 @@ const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'-')
     .remove(b'_');
 
-pub(crate) fn render(report: &Report) -> String {
+impl Report {
+    /// The report as SARIF 2.1.0, for code-scanning services and editors.
+    pub fn to_sarif(&self) -> String {
+        render(self)
+    }
+}
+
+fn render(report: &Report) -> String {
     let rules = Rule::ALL.iter().map(|rule| {
         json!({
             "id": rule.name(),

@@ -12,7 +12,14 @@ use crate::{Finding, Report, Severity};
 /// The lines of each source file that a label names, or none if it cannot be read.
 type Sources<'r> = BTreeMap<&'r str, Vec<String>>;
 
-pub(crate) fn render(
+impl Report {
+    /// The report for people. `read_source` gives a file's text, and is asked once for each file.
+    pub fn to_text(&self, colour: bool, read_source: impl FnMut(&str) -> Option<String>) -> String {
+        render(self, colour, read_source)
+    }
+}
+
+fn render(
     report: &Report,
     colour: bool,
     mut read_source: impl FnMut(&str) -> Option<String>,
