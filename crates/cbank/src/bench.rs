@@ -1,17 +1,25 @@
 //! `cbank bench`: measures the GPU at hand.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::BufReader;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, ensure};
 use cbank_bench::{Gpu, Measurements, Progress, Report, Validation};
 use cbank_model::Profile;
 use cbank_opt::Options;
 use indicatif::{ProgressBar, ProgressFinish};
+use serde::de::DeserializeOwned;
 
+use crate::output::Output;
 use crate::settings::ProfileFile;
 use crate::{files, terminal};
+
+const MEASUREMENTS: &str = "measurements.json";
+const REPORT: &str = "report.html";
+const PROFILE: &str = "profile.json";
+const VALIDATION: &str = "validation.json";
 
 /// Measure what reads cost on this GPU, and write a profile and a report
 ///
@@ -49,6 +57,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     if arguments.validate {
         options.profile = arguments.profile.read()?;
     }
+    protect_other_files(folder, arguments.validate)?;
     let mut gpu = Gpu::open(arguments.device)?;
     fs::create_dir_all(folder)
         .with_context(|| format!("cannot make the folder {}", folder.display()))?;
@@ -58,17 +67,42 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     }
 }
 
+/// The folder may be one where the user keeps files of the same names.
+fn protect_other_files(folder: &Path, validate: bool) -> Result<()> {
+    let check = |name, kind, read: fn(File) -> Result<()>| {
+        Output::new(&folder.join(name)).refuse_other_kinds(kind, read)
+    };
+    if validate {
+        return check(VALIDATION, "a validation", parses_as::<Validation>);
+    }
+    check(
+        MEASUREMENTS,
+        "a run's measurements",
+        parses_as::<Measurements>,
+    )?;
+    check(PROFILE, "a profile", |file| {
+        let profile = Profile::from_json(&files::read_text(file)?);
+        profile.map(drop).map_err(|cause| anyhow!(cause))
+    })?;
+    check(REPORT, "a report of `cbank bench`", |file| {
+        let is_report = files::read_text(file)?.contains("<title>What reads cost on ");
+        ensure!(is_report, "it has another title");
+        Ok(())
+    })
+}
+
+fn parses_as<T: DeserializeOwned>(file: File) -> Result<()> {
+    serde_json::from_reader::<_, T>(BufReader::new(file))?;
+    Ok(())
+}
+
 fn measure(gpu: &mut Gpu, folder: &Path) -> Result<ExitCode> {
     let measurements = with_progress_bar(|progress| Measurements::take(gpu, progress))?;
     let report = measurements.report();
     print(&report)?;
-    write(
-        folder,
-        "measurements.json",
-        &serde_json::to_string(&measurements)?,
-    )?;
-    write(folder, "report.html", &report.to_html())?;
-    write(folder, "profile.json", &measurements.profile().to_json())?;
+    write(folder, MEASUREMENTS, &serde_json::to_string(&measurements)?)?;
+    write(folder, REPORT, &report.to_html())?;
+    write(folder, PROFILE, &measurements.profile().to_json())?;
     if measurements.is_noisy() {
         terminal::say("warning: the run was noisy, so its profile may mislead");
     }
@@ -78,11 +112,7 @@ fn measure(gpu: &mut Gpu, folder: &Path) -> Result<ExitCode> {
 fn validate(gpu: &mut Gpu, profile: &Profile, seed: u64, folder: &Path) -> Result<ExitCode> {
     let validation = with_progress_bar(|progress| Validation::take(gpu, seed, progress))?;
     print(&validation.report(profile))?;
-    write(
-        folder,
-        "validation.json",
-        &serde_json::to_string(&validation)?,
-    )?;
+    write(folder, VALIDATION, &serde_json::to_string(&validation)?)?;
     Ok(ExitCode::from(u8::from(!validation.confirms(profile))))
 }
 
@@ -103,7 +133,7 @@ fn with_progress_bar<T>(work: impl FnOnce(Progress) -> T) -> T {
 
 fn write(folder: &Path, name: &str, contents: &str) -> Result<()> {
     let path = folder.join(name);
-    files::replace(&path, contents)?;
+    Output::new(&path).write(contents.as_bytes())?;
     terminal::say(format_args!("wrote {}", path.display()));
     Ok(())
 }

@@ -1,9 +1,8 @@
-//! Reading PTX, and writing a file whole or not at all.
+//! Reading text, and passing values between processes through a folder.
 
-use std::fs::{self, File, Permissions};
-use std::io::{self, Read};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use cbank_ptx::MAX_INPUT_BYTES;
@@ -37,49 +36,6 @@ pub fn read_ptx(path: &Path) -> Result<String> {
         read_text(file.take(limit + 1))
     };
     read().with_context(|| format!("cannot read {} as PTX text", path.display()))
-}
-
-/// Writes beside the file and renames, so that a failure leaves the old contents.
-pub fn replace(path: &Path, contents: &str) -> Result<()> {
-    replace_from(path, contents.as_bytes())
-}
-
-/// Fails as [`replace`] would for want of a folder or of the right to write, and changes nothing.
-pub fn check_writable(path: &Path) -> Result<()> {
-    let check = || match fs::metadata(path) {
-        Ok(it) if it.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
-        Ok(it) if !it.is_file() => Ok(()),
-        _ => tempfile::tempfile_in(target_of(path)?.with_file_name("")).map(drop),
-    };
-    check().with_context(|| format!("cannot write {}", path.display()))
-}
-
-fn target_of(path: &Path) -> io::Result<PathBuf> {
-    fs::canonicalize(path).or_else(|_| std::path::absolute(path))
-}
-
-/// As [`replace`], for contents that need not fit in memory.
-pub fn replace_from(path: &Path, mut contents: impl Read) -> Result<()> {
-    let mut write = || {
-        let existing = fs::metadata(path).ok();
-        if existing
-            .as_ref()
-            .is_some_and(|metadata| !metadata.is_file())
-        {
-            // Such as /dev/null, which a rename would destroy.
-            return io::copy(&mut contents, &mut File::create(path)?).map(drop);
-        }
-        let target = target_of(path)?;
-        let permissions = existing.map_or(Permissions::from_mode(0o666), |it| it.permissions());
-        let _no_half_file = crate::tools::postpone_signals();
-        let mut builder = tempfile::Builder::new();
-        builder.prefix(".cbank-").permissions(permissions);
-        let mut file = builder.tempfile_in(target.parent().unwrap_or(&target))?;
-        io::copy(&mut contents, &mut file)?;
-        file.persist(&target)?;
-        Ok(())
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// Leaves a value in a folder that several processes write to at once.

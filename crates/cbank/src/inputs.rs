@@ -10,6 +10,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use cbank_binary::{Binary, Entry, Unit};
 use memmap2::Mmap;
 
+use crate::output::Output;
 use crate::terminal;
 use crate::tools::{self, Nvcc};
 
@@ -18,7 +19,7 @@ use crate::tools::{self, Nvcc};
 pub struct Inputs {
     /// Executables, .so, .a, .o, .fatbin, .cubin, .ptx and .cu files, or folders of them
     #[arg(required = true, value_name = "PATH")]
-    paths: Vec<PathBuf>,
+    pub paths: Vec<PathBuf>,
 
     /// Flags for nvcc, which compiles the .cu files
     #[arg(last = true, value_name = "NVCC_FLAGS")]
@@ -73,13 +74,15 @@ impl Inputs {
         &self,
         own_flags: &[&str],
         read: impl FnMut(&Input) -> Result<T>,
-    ) -> Outcome<T> {
+    ) -> Result<Outcome<T>> {
+        Output::stdout().refuse_inputs(&self.paths)?;
         let mut walk = Walk {
             read,
             nvcc_flags: (own_flags.iter().map(OsString::from))
                 .chain(self.nvcc_flags.clone())
                 .collect(),
             seen: HashSet::new(),
+            accepted: Vec::new(),
             skipped: Vec::new(),
             outcome: Outcome {
                 files: Vec::new(),
@@ -101,7 +104,8 @@ impl Inputs {
                 walk.fail(path, anyhow!("no file with CUDA device code"));
             }
         }
-        walk.outcome
+        Output::stdout().refuse_inputs(&walk.accepted)?;
+        Ok(walk.outcome)
     }
 }
 
@@ -117,6 +121,7 @@ struct Walk<T, F> {
     nvcc_flags: Vec<OsString>,
     /// A library and the links to it are one file, and a link can lead back to its own folder.
     seen: HashSet<PathBuf>,
+    accepted: Vec<PathBuf>,
     skipped: Vec<PathBuf>,
     outcome: Outcome<T>,
 }
@@ -180,6 +185,7 @@ impl<T, F: FnMut(&Input) -> Result<T>> Walk<T, F> {
         ptx_files: Option<&[PathBuf]>,
     ) -> Result<()> {
         if !binary.units.is_empty() {
+            self.accepted.push(path.to_owned());
             let flags = &self.nvcc_flags;
             let build = ptx_files.map(|ptx_files| Build { flags, ptx_files });
             self.outcome.files.push((self.read)(&Input {

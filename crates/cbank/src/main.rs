@@ -11,6 +11,7 @@ mod inputs;
 mod inspect;
 mod nvcc;
 mod optimize;
+mod output;
 mod plan_file;
 mod program;
 mod report;

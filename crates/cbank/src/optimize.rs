@@ -8,6 +8,7 @@ use anyhow::{Result, anyhow, ensure};
 use cbank_opt::{ErrorKind, Optimized, Options, Ptxas};
 use cbank_ptx::{Linkage, Module, Space};
 
+use crate::output::Output;
 use crate::plan_file::Readers;
 use crate::settings::Settings;
 use crate::tools::{self, Nvcc, Targets};
@@ -53,6 +54,12 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     );
     let path = arguments.input.display();
     let nvcc = is_source.then(Nvcc::find).transpose()?;
+    let is_dash = |path: &&Path| *path == Path::new("-");
+    let file = arguments.output.as_deref().filter(|it| !is_dash(it));
+    let file = file.map(Output::new);
+    for output in file.into_iter().chain([Output::stdout()]) {
+        protect_inputs(output, &arguments, &plan_file.path, nvcc.as_ref())?;
+    }
     let (ptx, name) = match &nvcc {
         Some(nvcc) => (
             nvcc.compile_to_ptx(&arguments.input, &arguments.flags)?,
@@ -72,17 +79,34 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
 
     plan_file.warn_of_stale_entries(&arguments.input, &Readers::of(&optimized.plan));
     let table = report::table(&optimized.plan);
-    match arguments.output {
-        Some(path) if path == Path::new("-") => {
-            terminal::print(&as_ptxas_reads(&optimized.ptx))?;
-            terminal::print_aside(&table);
-            return Ok(ExitCode::SUCCESS);
-        }
-        Some(path) => files::replace(&path, &as_ptxas_reads(&optimized.ptx))?,
+    let ptx = as_ptxas_reads(&optimized.ptx);
+    match file {
+        Some(file) => file.write(ptx.as_bytes())?,
+        None if arguments.output.is_some() => terminal::print(&ptx)?,
         None => {}
     }
-    terminal::print(&table)?;
+    match file.map_or(arguments.output.is_some(), Output::is_stdout) {
+        true => terminal::print_aside(&table),
+        false => terminal::print(&table)?,
+    }
     Ok(ExitCode::SUCCESS)
+}
+
+/// The only input that an output may replace is a PTX file, which is then rewritten in place.
+fn protect_inputs(
+    output: Output,
+    arguments: &Arguments,
+    plan: &Path,
+    nvcc: Option<&Nvcc>,
+) -> Result<()> {
+    output.refuse_inputs(arguments.settings.profile.path().into_iter().chain([plan]))?;
+    if nvcc.is_some() || !output.is_file() {
+        output.refuse_inputs([&arguments.input])?;
+    }
+    match nvcc.filter(|_| output.has_contents()) {
+        Some(nvcc) => output.refuse_inputs(nvcc.inputs(&arguments.input, &arguments.flags)?),
+        None => Ok(()),
+    }
 }
 
 /// An error in the form `file:line: cause`.

@@ -1,6 +1,7 @@
 //! The settings that several verbs share, from flags or from the environment.
 
 use std::ffi::OsString;
+use std::path::Path;
 use std::str::FromStr;
 
 use anyhow::{Context, Result};
@@ -27,7 +28,7 @@ pub struct Settings {
     spill: Option<String>,
 
     #[command(flatten)]
-    profile: ProfileFile,
+    pub profile: ProfileFile,
 
     #[command(flatten)]
     pub plan: PlanSetting,
@@ -42,15 +43,16 @@ pub struct ProfileFile {
 
 impl ProfileFile {
     pub fn read(&self) -> Result<Option<Profile>> {
-        let read = |path: &OsString| {
+        let read = |path: &Path| {
             let profile = || anyhow::Ok(std::fs::read_to_string(path)?.parse()?);
             profile().with_context(|| format!("cannot use {} as a profile", path.display()))
         };
-        self.profile
-            .as_ref()
-            .filter(|path| !path.is_empty())
-            .map(read)
-            .transpose()
+        self.path().map(read).transpose()
+    }
+
+    pub fn path(&self) -> Option<&Path> {
+        let path = self.profile.as_ref().filter(|path| !path.is_empty());
+        path.map(Path::new)
     }
 }
 

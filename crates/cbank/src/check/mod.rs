@@ -3,9 +3,9 @@
 mod load;
 mod sources;
 
-use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
 use cbank_lint::{Baseline, Report, Rule};
@@ -14,9 +14,10 @@ use cbank_opt::Options;
 use crate::explain::rule_parser;
 use crate::format::{Format, wants_colour};
 use crate::inputs::Inputs;
+use crate::output::Output;
 use crate::plan_file::PlanSetting;
 use crate::program::Program;
-use crate::{FAILURE, FINDINGS, files, settings, terminal};
+use crate::{FAILURE, FINDINGS, settings, terminal};
 use load::File;
 
 const AFTER_HELP: &str = "\
@@ -76,9 +77,21 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         _ => None,
     };
 
+    let new_baseline = arguments.baseline.as_ref().map(Output::new);
+    let new_baseline = new_baseline.filter(|_| arguments.write_baseline);
+    let old_baseline = arguments.baseline.as_deref().filter(|_| baseline.is_some());
+    Output::stdout().refuse_inputs(old_baseline.into_iter().chain(arguments.profile.path()))?;
+    let inputs = arguments.inputs.paths.iter();
+    Output::stdout().refuse_inputs(inputs.filter_map(|it| arguments.plan.locate(it)))?;
+    if let Some(output) = new_baseline {
+        output.refuse_inputs(&arguments.inputs.paths)?;
+        output.refuse_other_kinds("a baseline", parse_baseline)?;
+    }
+
     let outcome = (arguments.inputs).read_each(&["-lineinfo"], |input| {
+        new_baseline.map_or(Ok(()), |it| it.refuse_inputs([input.path]))?;
         load::file(input, &options, &arguments.plan)
-    });
+    })?;
     let mut report = report_on(&outcome.files);
     for (path, cause) in &outcome.failures {
         report.add_unreadable(&path.to_string_lossy(), cause);
@@ -90,7 +103,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
             "{} was not written, since it would lack an input's findings",
             path.display()
         );
-        files::replace(path, &baseline.insert(Baseline::of(&report)).to_json())?;
+        let json = baseline.insert(Baseline::of(&report)).to_json();
+        Output::new(path).write(json.as_bytes())?;
         terminal::say(format_args!("wrote {}", path.display()));
     }
     if let Some(baseline) = &baseline {
@@ -98,7 +112,11 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     }
 
     let colour = wants_colour(io::stdout());
-    terminal::print(&arguments.format.render(&report, colour, sources::read))?;
+    let text = arguments.format.render(&report, colour, sources::read);
+    match new_baseline.is_some_and(Output::is_stdout) {
+        true => terminal::print_aside(&text),
+        false => terminal::print(&text)?,
+    }
     let is_whole =
         outcome.failures.is_empty() && (report.is_complete() || arguments.allow_unchecked);
     Ok(ExitCode::from(match (is_whole, report.has_warnings()) {
@@ -126,8 +144,12 @@ fn report_on(files: &[File]) -> Report {
     report
 }
 
+fn parse_baseline(file: fs::File) -> Result<Baseline> {
+    Ok(Baseline::from_json(&io::read_to_string(file)?)?)
+}
+
 fn read_baseline(path: &Path) -> Result<Baseline> {
-    let read = || anyhow::Ok(Baseline::from_json(&std::fs::read_to_string(path)?)?);
+    let read = || parse_baseline(fs::File::open(path)?);
     read().with_context(|| {
         format!(
             "cannot read the baseline {} (--write-baseline makes one)",

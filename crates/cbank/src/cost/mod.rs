@@ -13,6 +13,7 @@ use cbank_model::{BANK_BYTES, Placement, Profile, Sm, WarpCost};
 use cbank_opt::Options;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
+use crate::output::Output;
 use crate::settings::{Format, ProfileFile, parse_arch};
 use crate::{files, terminal};
 use pattern::{Line, Reads};
@@ -93,6 +94,7 @@ impl Answer {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    Output::stdout().refuse_inputs(arguments.profile.path())?;
     let mut options = Options::default();
     options.profile = arguments.profile.read()?;
     let profile = options.costs().for_arch(
@@ -118,6 +120,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 fn read_input(arguments: &Arguments) -> Result<Reads> {
     let parse = |lines: Vec<Line>| pattern::parse(&lines, arguments.width, arguments.table);
     let parse_file = |path: &PathBuf| {
+        Output::stdout().refuse_inputs([path])?;
         let read = || files::read_text(std::fs::File::open(path)?);
         let text = read().with_context(|| format!("cannot read {}", path.display()))?;
         // Some programs quote every cell.

@@ -54,7 +54,7 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let outcome = arguments
         .inputs
-        .read_each(&[], |input| load::file(input, arguments));
+        .read_each(&[], |input| load::file(input, arguments))?;
     if !outcome.files.is_empty() {
         check_filters_match(&outcome.files, arguments)?;
     }

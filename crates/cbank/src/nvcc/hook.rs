@@ -13,6 +13,7 @@ use cbank_opt::{Options, Place, Placement, Plan};
 use super::job::{Job, Outcome};
 use super::trial::{Compiled, Trial};
 use crate::optimize::locate;
+use crate::output::Output;
 use crate::plan_file::Readers;
 use crate::tools::{self, Unit, flag_value};
 use crate::{files, report};
@@ -31,6 +32,13 @@ pub fn run(folder: &Path, words: &[OsString]) -> Result<ExitCode> {
         arch: value("-arch").display().to_string(),
         ..Outcome::default()
     };
+    let source = Path::new(value("--orig_src_file_name"));
+    let (plan, profile) = (
+        job.settings.plan.locate(source),
+        job.settings.profile.path(),
+    );
+    let inputs = [Some(source), plan.as_deref(), profile];
+    Output::new(value("-o")).refuse_inputs(inputs.into_iter().flatten())?;
     let obstacle = obstacle(words);
     outcome
         .warnings
@@ -80,14 +88,13 @@ fn obstacle(words: &[OsString]) -> Option<&'static str> {
     })
 }
 
-/// Writes the PTX as cicc would have.
+/// Writes the PTX where cicc would have.
 fn deliver(scratch: &Path, output: &Path) -> Result<()> {
     let ptx = fs::read(scratch)?;
-    let written = match output == Path::new("-") {
-        true => io::stdout().write_all(&ptx),
-        false => fs::write(output, ptx),
-    };
-    written.with_context(|| format!("cannot write {}", output.display()))
+    match output == Path::new("-") {
+        true => Ok(io::stdout().write_all(&ptx)?),
+        false => Output::new(output).write(&ptx[..]),
+    }
 }
 
 /// Rewrites the PTX under the plan file, or under the trial that `cbank tune` is making.

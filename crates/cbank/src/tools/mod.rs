@@ -6,7 +6,8 @@ mod scratch;
 mod supervise;
 mod targets;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, ExitStatus, Stdio};
@@ -116,6 +117,19 @@ impl Nvcc {
             source.display()
         );
         crate::files::read_ptx(&output)
+    }
+
+    /// The files that compiling a source reads: its headers, and what the flags name.
+    pub fn inputs(&self, source: &Path, flags: &[OsString]) -> Result<Vec<PathBuf>> {
+        Self::check_source_path(source).with_context(|| source.display().to_string())?;
+        // The headers of a source that does not compile stay unknown, but then nothing is written.
+        let rule = capture(self.command().args(flags).arg("-M").arg(source))?.stdout;
+        // The rule has one header on each line, with `\ ` for a space.
+        let headers = rule.split(|&it| it == b'\n').skip(1).map(|line| {
+            let unescaped = Vec::from_iter(line.iter().copied().filter(|&it| it != b'\\'));
+            OsStr::from_bytes(unescaped.trim_ascii()).into()
+        });
+        Ok(headers.chain(crate::output::paths_in(flags)).collect())
     }
 
     /// What nvcc would do with these arguments.

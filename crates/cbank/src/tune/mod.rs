@@ -14,7 +14,7 @@ use anyhow::{Result, bail, ensure};
 
 use cbank_opt::tuning::KernelChoice;
 
-use crate::files;
+use crate::output::Output;
 use crate::plan_file::{self, Entry, FILE_NAME, PlanFile, PlanSetting};
 use crate::terminal::{self, count};
 use modules::Modules;
@@ -51,14 +51,11 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         "cannot write {}: there is no such folder",
         path.display()
     );
-    let old = path.exists().then(|| PlanFile::read(&path)).transpose()?;
+    Output::new(&path).check_writable()?;
+    Output::stdout().refuse_inputs([&path])?;
+    let old = read_if_present(&path)?;
     let mut workbench = Workbench::new(&arguments.commands);
-    let outcome = tune(
-        &mut workbench,
-        &old.unwrap_or_default(),
-        &path,
-        arguments.trials,
-    );
+    let outcome = tune(&mut workbench, &old, &path, arguments.trials);
     if outcome.is_err() && workbench.builds > 1 {
         terminal::say("warning: the build in place is a trial, so build again before you use it");
     }
@@ -72,6 +69,14 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
             Ok(ExitCode::from(128 + signal as u8))
         }
         Err(Err(error)) => Err(error),
+    }
+}
+
+/// Fails on a file that is not a plan, which must not be replaced.
+fn read_if_present(path: &Path) -> Result<PlanFile> {
+    match path.is_file() {
+        true => PlanFile::read(path),
+        false => Ok(PlanFile::default()),
     }
 }
 
@@ -130,7 +135,9 @@ fn tune(workbench: &mut Workbench, old: &PlanFile, path: &Path, most_trials: u32
     entries
         .iter()
         .for_each(|entry| warn_if_taken_over(old, entry));
-    files::replace(path, &plan_file::updated(&old.text, &entries)?)?;
+    // The user may have edited the file during the builds.
+    let text = plan_file::updated(&read_if_present(path)?.text, &entries)?;
+    Output::new(path).write(text.as_bytes())?;
     terminal::print(&summary::table(
         &before,
         &after,

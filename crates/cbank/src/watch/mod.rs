@@ -14,7 +14,8 @@ use cbank_trace::{Mode, Reader, Recording};
 
 use crate::explain::rule_parser;
 use crate::format::{Format, wants_colour};
-use crate::{FAILURE, FINDINGS, files, terminal, tools};
+use crate::output::{Output, paths_in};
+use crate::{FAILURE, FINDINGS, terminal, tools};
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -59,10 +60,35 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    // A mistake in a path should show before a long run.
+    check_outputs(arguments)?;
     match &arguments.replay {
         Some(path) => replay(path, arguments),
         None => watch(arguments),
     }
+}
+
+/// Any file that the command names, or has as standard input, counts as an input.
+fn check_outputs(arguments: &Arguments) -> Result<()> {
+    let program = arguments.command.first().map(which::which);
+    let mut inputs = Vec::from_iter(paths_in(&arguments.command));
+    inputs.extend(program.into_iter().flatten().chain(["/dev/stdin".into()]));
+    inputs.extend(arguments.replay.clone());
+    Output::stdout().refuse_inputs(&arguments.replay)?;
+    let [trace, report] =
+        [&arguments.save, &arguments.output].map(|it| it.as_ref().map(Output::new));
+    for output in trace.iter().chain(&report) {
+        output.check_writable()?;
+        output.refuse_inputs(&inputs)?;
+    }
+    if let (Some(trace), Some(report)) = (trace, report) {
+        trace.refuse_output(report)?;
+    }
+    trace.map_or(Ok(()), refuse_all_but_a_trace)
+}
+
+fn refuse_all_but_a_trace(output: Output) -> Result<()> {
+    output.refuse_other_kinds("a trace", |file| Ok(Reader::new(file)?))
 }
 
 fn replay(path: &Path, arguments: &Arguments) -> Result<ExitCode> {
@@ -73,10 +99,6 @@ fn replay(path: &Path, arguments: &Arguments) -> Result<ExitCode> {
 }
 
 fn watch(arguments: &Arguments) -> Result<ExitCode> {
-    // A mistake in a path should show before a long run.
-    for path in [&arguments.save, &arguments.output].into_iter().flatten() {
-        files::check_writable(path)?;
-    }
     let mut command = Command::new(&arguments.command[0]);
     command.args(&arguments.command[1..]);
     let recording = Recording::attach(&mut command, Mode::Watch)?;
@@ -96,7 +118,15 @@ fn watch(arguments: &Arguments) -> Result<ExitCode> {
 fn conclude(recording: &Recording, arguments: &Arguments) -> Result<ExitCode> {
     // The report is still worth having if the trace cannot be kept.
     let mut trace = recording.trace()?;
-    let saved = (arguments.save.iter()).try_for_each(|path| files::replace_from(path, &mut trace));
+    let saved = arguments
+        .save
+        .iter()
+        .map(Output::new)
+        .try_for_each(|output| {
+            // The program may have written a file of this name.
+            refuse_all_but_a_trace(output)?;
+            output.write(&mut trace)
+        });
     let name = arguments.command[0].to_string_lossy();
     let status = publish(judge(&name, recording.trace()?)?, arguments)?;
     saved.map(|()| status)
@@ -117,7 +147,7 @@ fn publish(mut report: Report, arguments: &Arguments) -> Result<ExitCode> {
         }
     };
     match (&arguments.output, &arguments.replay) {
-        (Some(path), _) => files::replace(path, &render(false))?,
+        (Some(path), _) => Output::new(path).write(render(false).as_bytes())?,
         (None, Some(_)) => terminal::print(&render(wants_colour(io::stdout())))?,
         (None, None) => terminal::print_aside(&render(wants_colour(io::stderr()))),
     }

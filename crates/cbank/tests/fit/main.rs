@@ -2,6 +2,7 @@
 
 mod command_line;
 mod interrupts;
+mod outputs;
 mod producers;
 mod recipes;
 mod saved_files;
