@@ -40,7 +40,7 @@ impl Assembly {
     }
 }
 
-/// The `ptxas` program as an [`Assembler`].
+/// The `ptxas` program as an [`Assembler`]. On Unix, a run stops if this process dies.
 ///
 /// ```
 /// let ptxas = cbank_opt::Ptxas::new("ptxas")
@@ -101,7 +101,8 @@ impl Assembler for Ptxas {
         for &(ref flags, is_jit) in &self.targets {
             let mut command = Command::new(&self.program);
             command.args(flags).args(["-v", "-lineinfo", "-o"]);
-            let finished = command.args([&output, &input]).output().map_err(describe)?;
+            let finished =
+                cbank_process::output(command.args([&output, &input])).map_err(describe)?;
             let log = String::from_utf8_lossy(&finished.stderr).into_owned();
             if finished.status.success() {
                 let cubin = fs::read(&output).map_err(describe)?;

@@ -25,6 +25,7 @@ mod watch;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
+use cbank_process::Scratch;
 use clap::{Parser, Subcommand};
 
 /// The exit status when there are warnings or errors.
@@ -67,12 +68,12 @@ fn main() -> ExitCode {
 
 fn run(arguments: &[OsString]) -> anyhow::Result<ExitCode> {
     if let Some(folder) = nvcc::hook::job_folder(arguments) {
-        let _scratch = tools::Scratch::open()?;
+        let _scratch = Scratch::open()?;
         return nvcc::hook::run(&folder, &arguments[1..]);
     }
     let (own, compiler) = nvcc::split_command_line(arguments);
     let verb = Cli::parse_from(own).verb;
-    let _scratch = tools::Scratch::open()?;
+    let _scratch = Scratch::open()?;
     match verb {
         Verb::Nvcc(arguments) => nvcc::run(arguments, compiler),
         Verb::Optimize(arguments) => optimize::run(arguments),

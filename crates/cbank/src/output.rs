@@ -177,7 +177,7 @@ fn inherited(number: RawFd) -> io::Result<File> {
 fn replace(path: &Path, mut contents: impl Read) -> io::Result<()> {
     let old = fs::metadata(path).ok();
     let permissions = (old.as_ref()).map_or(Permissions::from_mode(0o666), Metadata::permissions);
-    let _no_half_file = crate::tools::postpone_signals();
+    let _no_half_file = cbank_process::postpone_signals();
     let mut builder = tempfile::Builder::new();
     builder.prefix(".cbank-").permissions(permissions);
     let mut file = builder.tempfile_in(path.with_file_name(""))?;

@@ -8,6 +8,7 @@ use std::process::{Command, ExitCode};
 use std::{env, fs};
 
 use anyhow::{Result, ensure};
+use cbank_process::{Reach, exit_code};
 
 use super::{Arguments, program_name};
 use crate::tools;
@@ -55,7 +56,7 @@ pub fn run(words: &[OsString], arguments: &Arguments) -> Result<ExitCode> {
         .env("CCACHE_EXTRAFILES", hashed);
     // ccache runs nvcc's preprocessor by itself.
     command.env("TMPDIR", tempfile::env::temp_dir());
-    Ok(tools::exit_code(tools::run(&mut command)?))
+    cbank_process::run(&mut command, Reach::Descendants).map(exit_code)
 }
 
 /// All that steers cbank, as text. The log level counts because ccache replays standard error.

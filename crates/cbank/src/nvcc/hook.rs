@@ -9,13 +9,14 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, Result, anyhow};
 use cbank_binary::demangle;
 use cbank_opt::{Options, Place, Placement, Plan};
+use cbank_process::{Reach, exit_code};
 
 use super::job::{Job, Outcome};
 use super::trial::{Compiled, Trial};
 use crate::optimize::locate;
 use crate::output::Output;
 use crate::plan_file::Readers;
-use crate::tools::{self, Unit, flag_value};
+use crate::tools::{Unit, flag_value};
 use crate::{files, report};
 
 /// The launcher's folder, if this process was started as its `cicc`.
@@ -46,7 +47,7 @@ pub fn run(folder: &Path, words: &[OsString]) -> Result<ExitCode> {
     let unit = job.units.iter().find(|unit| unit.arch == value("-arch"));
     let mut cicc = Command::new(&job.cicc);
     let status = match unit.filter(|_| obstacle.is_none()) {
-        None => tools::run(cicc.args(words))?,
+        None => cbank_process::run(cicc.args(words), Reach::Child)?,
         Some(unit) => {
             // The real output may be a pipe or a terminal, which cannot be read back.
             let scratch = tempfile::Builder::new()
@@ -58,10 +59,11 @@ pub fn run(folder: &Path, words: &[OsString]) -> Result<ExitCode> {
                 .position(|word| word == "-o")
                 .context("cicc has no output")?
                 + 1;
-            let status = tools::run(
+            let status = cbank_process::run(
                 cicc.args(&words[..output])
                     .arg(&scratch)
                     .args(words.iter().skip(output + 1)),
+                Reach::Child,
             )?;
             if status.success() {
                 let rewritten = rewrite_as_planned(&job, unit, &scratch, &mut outcome);
@@ -74,7 +76,7 @@ pub fn run(folder: &Path, words: &[OsString]) -> Result<ExitCode> {
     if status.success() {
         files::deposit(folder, &outcome)?;
     }
-    Ok(tools::exit_code(status))
+    Ok(exit_code(status))
 }
 
 /// Why a rewrite of what this cicc makes would have no effect.

@@ -17,10 +17,11 @@ use std::path::Path;
 use std::process::{Command, ExitCode, ExitStatus};
 
 use anyhow::{Result, bail, ensure};
+use cbank_process::{Reach, exit_code};
 use tempfile::TempPath;
 
 use crate::settings::Settings;
-use crate::tools::{self, Nvcc, Steps, has_flag};
+use crate::tools::{Nvcc, Steps, has_flag};
 use crate::{files, terminal};
 use job::{Job, Outcome};
 use log::Level;
@@ -122,7 +123,8 @@ pub fn run(arguments: Arguments, compiler: Vec<OsString>) -> Result<ExitCode> {
         }
         // ccache also puts its prefix before a host compiler that is a link to it.
         Some(_) if !names_nvcc(&compiler[0]) => {
-            tools::run(Command::new(&compiler[0]).args(&compiler[1..])).map(tools::exit_code)
+            let mut command = Command::new(&compiler[0]);
+            cbank_process::run(command.args(&compiler[1..]), Reach::Child).map(exit_code)
         }
         _ => {
             if ccache::is_in_front() {
@@ -160,27 +162,33 @@ fn build(compiler: &[OsString], settings: Settings, level: Level) -> Result<Exit
                 ));
             }
             match steps.units.is_empty() {
-                true => run_nvcc(&mut nvcc.command(), flags)?,
+                true => run_nvcc(&mut nvcc.command(), flags, steps.runs_program)?,
                 false => run_hooked(&nvcc, flags, steps, settings, level)?,
             }
         }
         Err(error) => {
-            let status = run_nvcc(&mut nvcc.command(), flags)?;
+            let runs_program = has_flag(flags, ["--run", "-run"]);
+            let status = run_nvcc(&mut nvcc.command(), flags, runs_program)?;
             if status.success() {
                 level.warn(format_args!("nothing was optimized: {error:#}"));
             }
             status
         }
     };
-    Ok(tools::exit_code(status))
+    Ok(exit_code(status))
 }
 
-fn run_nvcc(command: &mut Command, flags: &[OsString]) -> Result<ExitStatus> {
-    if has_flag(flags, ["--run", "-run"]) {
+fn run_nvcc(command: &mut Command, flags: &[OsString], runs_program: bool) -> Result<ExitStatus> {
+    if runs_program {
         // What the user's program leaves in its temporary folder is not cbank's to remove.
         command.env("TMPDIR", std::env::temp_dir());
     }
-    tools::run(command.args(flags))
+    let reach = match runs_program || has_flag(flags, ["-", "/dev/stdin"]) {
+        // Only the foreground process group may read the terminal.
+        true => Reach::Child,
+        false => Reach::Descendants,
+    };
+    cbank_process::run(command.args(flags), reach)
 }
 
 /// nvcc runs twice, and an options file that is a pipe can be read only once.
@@ -234,7 +242,11 @@ fn run_hooked(
         wants_tables: level >= Level::Debug,
     };
     let folder = job.publish()?;
-    let status = run_nvcc(command.env("CICC_PATH", folder.path()), flags)?;
+    let status = run_nvcc(
+        command.env("CICC_PATH", folder.path()),
+        flags,
+        steps.runs_program,
+    )?;
     let mut outcomes: Vec<Outcome> = files::deposits(folder.path())?;
     outcomes.sort();
     if outcomes.is_empty() && status.success() {

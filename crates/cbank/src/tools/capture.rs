@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 /// Runs a program to its end. Its status is the caller's to judge.
 pub fn capture(command: &mut Command) -> Result<Output> {
-    let output = command.output();
+    let output = cbank_process::output(command);
     output.with_context(|| format!("cannot run {}", command.get_program().display()))
 }
 

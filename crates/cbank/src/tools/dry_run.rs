@@ -16,6 +16,8 @@ pub struct Steps {
     pub units: Vec<Unit>,
     /// The PTX files that go to ptxas as the user gave them.
     pub ptx_inputs: Vec<PathBuf>,
+    /// Whether the last step runs the program that was linked, as `--run` makes it.
+    pub runs_program: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -43,7 +45,7 @@ pub fn has_flag(words: &[OsString], spellings: [&str; 2]) -> bool {
 
 impl Steps {
     pub fn parse(listing: &[u8]) -> Self {
-        let mut steps = Self::default();
+        let (mut steps, mut last_output) = (Self::default(), None);
         for line in listing
             .split(|&byte| byte == b'\n')
             .filter_map(|it| it.strip_prefix(b"#$ "))
@@ -63,10 +65,11 @@ impl Steps {
                 continue;
             }
             let words = split_words(line);
-            match words
-                .first()
-                .and_then(|program| Path::new(program).file_name()?.to_str())
-            {
+            let name = |path: &OsStr| Path::new(path).file_name().map(OsString::from);
+            let program = words.first().and_then(|it| name(it));
+            steps.runs_program = program.is_some() && program == last_output;
+            last_output = flag_value(&words, "-o").and_then(name);
+            match program.as_ref().and_then(|it| it.to_str()) {
                 Some("cicc") => steps.units.extend(Unit::from_cicc(&words)),
                 Some("ptxas") => steps.add_ptxas(&words[1..]),
                 Some("fatbinary") => steps.add_fatbinary(&words),

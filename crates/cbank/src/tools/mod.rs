@@ -2,22 +2,18 @@
 
 mod capture;
 mod dry_run;
-mod scratch;
-mod supervise;
 mod targets;
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode, ExitStatus, Stdio};
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use cbank_process::Reach;
 
 pub use capture::{capture, disassemble};
 pub use dry_run::{Steps, Unit, flag_value, has_flag};
-pub use scratch::{Scratch, postpone_signals};
-pub use supervise::{supervise, supervise_group};
 pub use targets::Targets;
 
 /// Finds one of the CUDA toolkit's programs on `PATH`, or else where a toolkit is usually named.
@@ -31,19 +27,6 @@ pub fn find(name: &str) -> Result<PathBuf> {
     found.with_context(|| {
         format!("cannot find {name}: put the CUDA toolkit's bin folder on PATH, or set CUDA_HOME")
     })
-}
-
-/// Runs a program on the user's own terminal. A signal that stops cbank goes to the program first.
-pub fn run(command: &mut Command) -> Result<ExitStatus> {
-    let ended = supervise(command)?;
-    ended.interrupt.inspect(|&signal| scratch::die_of(signal));
-    Ok(ended.status)
-}
-
-/// A program's status as cbank's own, with a signal reported as a shell would.
-pub fn exit_code(status: ExitStatus) -> ExitCode {
-    let code = status.code().or(status.signal().map(|signal| 128 + signal));
-    ExitCode::from(code.unwrap_or(1) as u8)
 }
 
 /// Tells a process which nvcc it runs under.
@@ -104,13 +87,9 @@ impl Nvcc {
         Self::check_source_path(source).with_context(|| source.display().to_string())?;
         let folder = tempfile::tempdir()?;
         let output = folder.path().join("module.ptx");
-        let status = run(self
-            .command()
-            .args(flags)
-            .arg("-ptx")
-            .arg(source)
-            .arg("-o")
-            .arg(&output))?;
+        let mut command = self.command();
+        command.args(flags).arg("-ptx").arg(source).arg("-o");
+        let status = cbank_process::run(command.arg(&output), Reach::Descendants)?;
         ensure!(
             status.success(),
             "nvcc could not compile {}",
@@ -145,13 +124,7 @@ impl Nvcc {
         let arguments = (0..arguments.len())
             .filter(|&at| !is_dropped(at))
             .map(|at| &arguments[at]);
-        let mut command = self.uncached_command();
-        let output = command
-            .arg("--dryrun")
-            .args(arguments)
-            .stdin(Stdio::null())
-            .output();
-        let output = output.with_context(|| format!("cannot run {}", self.0.display()))?;
+        let output = capture(self.uncached_command().arg("--dryrun").args(arguments))?;
         let listing = &output.stderr;
         ensure!(
             output.status.success(),

@@ -9,13 +9,13 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use cbank_process::Reach;
 use cbank_trace::{Mode, Recording};
 
 use super::timing::{Times, times};
 use super::trials::Rejection;
 use crate::nvcc::trial::{self, Compiled, Trial};
 use crate::terminal::{self, plain};
-use crate::tools;
 
 /// A candidate may well be many times slower than the untouched build. Past this, it hangs: a kernel
 /// that waits for all its blocks does when fewer of them are resident.
@@ -164,7 +164,7 @@ fn execute(
         .stdout(output.try_clone()?)
         .stderr(errors.try_clone()?);
     let start = Instant::now();
-    let ended = tools::supervise_group(command, limit)?;
+    let ended = cbank_process::supervise(command, Reach::Descendants, limit)?;
     if let Some(signal) = ended.interrupt {
         anyhow::bail!(Interrupted(signal));
     }

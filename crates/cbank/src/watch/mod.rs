@@ -10,12 +10,13 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
 use cbank_lint::{Report, Rule};
+use cbank_process::Reach;
 use cbank_trace::{Mode, Reader, Recording};
 
 use crate::explain::rule_parser;
 use crate::format::{Format, wants_colour};
 use crate::output::{Output, paths_in};
-use crate::{FAILURE, FINDINGS, terminal, tools};
+use crate::{FAILURE, FINDINGS, terminal};
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -102,7 +103,7 @@ fn watch(arguments: &Arguments) -> Result<ExitCode> {
     let mut command = Command::new(&arguments.command[0]);
     command.args(&arguments.command[1..]);
     let recording = Recording::attach(&mut command, Mode::Watch)?;
-    let ended = tools::supervise(&mut command)?;
+    let ended = cbank_process::supervise(&mut command, Reach::Child, None)?;
     let outcome = conclude(&recording, arguments);
     if ended.status.success() {
         return outcome;

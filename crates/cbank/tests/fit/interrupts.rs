@@ -5,7 +5,7 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
-use libc::{SIGHUP, SIGINT, SIGTERM};
+use libc::{SIGHUP, SIGINT, SIGKILL, SIGTERM};
 
 use crate::workshop::{Workshop, assert_has};
 
@@ -41,7 +41,7 @@ fn assert_stops_cleanly(workshop: &Workshop, arguments: &str, signal: c_int, who
     send(if whole_group { -id } else { id }, signal);
     let status = child.wait().unwrap();
     let left = workshop.temporary_files();
-    send(-id, libc::SIGKILL);
+    send(-id, SIGKILL);
     assert_eq!(status.signal(), Some(signal), "{arguments}");
     assert!(left.is_empty(), "{arguments} left {left:?}");
 }
@@ -80,6 +80,35 @@ fn a_signal_while_nvcc_runs_leaves_none_of_its_files_either() {
         );
         workshop.install("gcc", &script);
         assert_stops_cleanly(&workshop, arguments, signal, whole_group);
+    }
+}
+
+/// Each process of the stalled tool inherits the write end of a pipe, which closes when the last one ends.
+#[test]
+fn no_tool_outlives_cbank() {
+    let stall = "touch started; sleep 60; touch outlived";
+    for (tool, arguments) in [
+        ("ptxas", "optimize substitute.ptx"),
+        ("gcc", "optimize substitute.cu"),
+        ("gcc", "check substitute.cu"),
+        ("gcc", "nvcc -c substitute.cu"),
+        ("make", "tune --build 'make substitute.cu' --run true"),
+    ] {
+        for signal in [SIGINT, SIGTERM, SIGHUP, SIGKILL] {
+            let workshop = Workshop::with_example();
+            let real = workshop.says("command -v gcc", 0);
+            let script = format!(
+                "case \"$*\" in *substitute.cu*|*in.ptx) {stall};; esac; exec {} \"$@\"",
+                real.trim()
+            );
+            workshop.install(tool, &script);
+            workshop.says("mkfifo pipe", 0);
+            let mut reader = workshop.shell("cat pipe").spawn().unwrap();
+            let mut child = start(&workshop, &format!("{arguments} 9> pipe"));
+            send(child.id() as i32, signal);
+            child.wait().and_then(|_| reader.wait()).unwrap();
+            assert!(!workshop.path("outlived").exists(), "{arguments}, {signal}");
+        }
     }
 }
 
@@ -129,6 +158,11 @@ fn a_program_that_nvcc_runs_keeps_its_temporary_files() {
         "#include <cstdlib>\nint main() { return system(\"touch $TMPDIR/mine\"); }",
     );
     workshop.says("cbank nvcc -cudart none -cudadevrt none --run app.cpp", 0);
+    assert_eq!(workshop.temporary_files(), [workshop.path("tmp/mine")]);
+    workshop.says(
+        "rm tmp/mine; NVCC_APPEND_FLAGS=--run cbank nvcc -cudart none -cudadevrt none app.cpp",
+        0,
+    );
     assert_eq!(workshop.temporary_files(), [workshop.path("tmp/mine")]);
 }
 

@@ -1,16 +1,17 @@
-//! The one folder that holds all of this process's temporary files, and goes however the process ends.
+//! The one folder that holds all of this process's temporary files, and is removed also on a fatal signal.
 
 use std::ffi::c_int;
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::IntoRawFd;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicI32, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::{fs, thread};
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::{fs, mem, ptr, thread};
 
+use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::low_level;
 
-use super::supervise;
+pub(crate) const STOPPING: [c_int; 4] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
 
 static ROOT: Mutex<Option<PathBuf>> = Mutex::new(None);
 
@@ -21,6 +22,7 @@ static FATAL_SIGNAL: AtomicI32 = AtomicI32::new(0);
 pub struct Scratch;
 
 impl Scratch {
+    /// Also installs the signal handlers, so call it once, at the start of `main`.
     pub fn open() -> io::Result<Self> {
         catch_fatal_signals()?;
         let mut root = postpone_signals();
@@ -39,7 +41,7 @@ impl Drop for Scratch {
     }
 }
 
-/// Keeps the process alive while the result is, for work that has files elsewhere. If a fatal signal
+/// Delays a fatal signal until the guard is dropped, for work on files outside the folder. If a fatal signal
 /// has come already, the process ends here instead.
 pub fn postpone_signals() -> MutexGuard<'static, Option<PathBuf>> {
     let root = ROOT.lock().unwrap_or_else(PoisonError::into_inner);
@@ -54,7 +56,7 @@ pub fn postpone_signals() -> MutexGuard<'static, Option<PathBuf>> {
 }
 
 /// Ends the process as this signal would have, but leaves no file.
-pub fn die_of(signal: c_int) {
+pub(crate) fn die_of(signal: c_int) {
     FATAL_SIGNAL.store(signal, Ordering::SeqCst);
     drop(postpone_signals());
 }
@@ -68,9 +70,9 @@ fn catch_fatal_signals() -> io::Result<()> {
             .read_exact(&mut [0])
             .map(|()| drop(postpone_signals()))
     })?;
-    for &signal in supervise::PASSED_ON.iter() {
+    for &signal in PASSED_ON.iter() {
         let handler = move || {
-            if supervise::is_idle() && FATAL_SIGNAL.swap(signal, Ordering::SeqCst) == 0 {
+            if is_idle() && FATAL_SIGNAL.swap(signal, Ordering::SeqCst) == 0 {
                 // SAFETY: the pipe is never closed, and the byte outlives the call.
                 unsafe { libc::write(bell, b"!".as_ptr().cast(), 1) };
             }
@@ -87,4 +89,49 @@ fn remove(root: &Path) {
     (0..ATTEMPTS).find(|_| {
         !fs::remove_dir_all(root).is_err_and(|error| error.kind() == ErrorKind::DirectoryNotEmpty)
     });
+}
+
+static IS_IDLE: AtomicBool = AtomicBool::new(true);
+
+/// While no child runs, a signal ends cbank.
+fn is_idle() -> bool {
+    IS_IDLE.load(Ordering::SeqCst)
+}
+
+/// A signal that cbank was started to ignore, as under `nohup`, stays ignored for the child too.
+pub(crate) static PASSED_ON: LazyLock<Vec<c_int>> = LazyLock::new(|| {
+    let is_ignored = |signal| {
+        // SAFETY: zeros are a valid `sigaction`, and with no new action the call only reads.
+        unsafe {
+            let mut action: libc::sigaction = mem::zeroed();
+            libc::sigaction(signal, ptr::null(), &mut action);
+            action.sa_sigaction == libc::SIG_IGN
+        }
+    };
+    (STOPPING.into_iter().chain([SIGUSR1, SIGUSR2]))
+        .filter(|&signal| !is_ignored(signal))
+        .collect()
+});
+
+/// Counts one running child. Several threads may each have one.
+pub(crate) struct Busy;
+
+impl Busy {
+    pub fn new() -> Self {
+        Self::count(1);
+        Self
+    }
+
+    fn count(change: isize) {
+        static CHILDREN: Mutex<isize> = Mutex::new(0);
+        let mut children = CHILDREN.lock().unwrap_or_else(PoisonError::into_inner);
+        *children += change;
+        IS_IDLE.store(*children == 0, Ordering::SeqCst);
+    }
+}
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        Self::count(-1);
+    }
 }
