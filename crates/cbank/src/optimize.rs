@@ -9,7 +9,7 @@ use cbank_opt::{ErrorKind, Optimized, Options, Ptxas};
 use cbank_ptx::{Linkage, Module, Space};
 
 use crate::output::Output;
-use crate::plan_file::Readers;
+use crate::plan_file::{Provenance, Usage};
 use crate::settings::Settings;
 use crate::tools::{self, Nvcc, Targets};
 use crate::{files, report, terminal};
@@ -46,7 +46,6 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let mut options = arguments.settings.options()?;
     let plan_file = arguments.settings.plan.open(&arguments.input)?;
-    options.tuning.clone_from(&plan_file.tuning);
     let is_source = arguments.input.extension().is_some_and(|it| it == "cu");
     ensure!(
         is_source || arguments.flags.is_empty(),
@@ -72,12 +71,16 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         Some(nvcc) => Build::of_source(nvcc, &arguments.input, &arguments.flags)?,
         None => Build::of_ptx(&module, arguments.relocatable),
     };
+    options.tuning = plan_file.entries_for(match is_source {
+        true => Provenance::Source(&arguments.input),
+        false => Provenance::Compiled(&arguments.input, &ptx),
+    });
     options.relocatable = arguments.relocatable || build.relocatable;
     let ptxas = build.ptxas.filter(|_| !arguments.no_ptxas);
     let optimized = optimize_module(&module, &options, ptxas.as_ref());
     let optimized = optimized.map_err(|error| locate(&name, &error))?;
 
-    plan_file.warn_of_stale_entries(&arguments.input, &Readers::of(&optimized.plan));
+    plan_file.warn_of_stale_entries(&Usage::of(&options.tuning, &optimized.plan));
     let table = report::table(&optimized.plan);
     let ptx = as_ptxas_reads(&optimized.ptx);
     match file {

@@ -177,3 +177,81 @@ fn an_entry_holds_only_in_its_sources() {
         &["cbank.toml:4: there is no file substitute.cu", "(4 global)"],
     );
 }
+
+/// Whether the plan decides the example's reads in this input. `optimize` and `check` have to agree.
+#[track_caller]
+fn follows_the_plan(workshop: &Workshop, input: &str) -> bool {
+    let (_, checked) = cbank(workshop, ".", &format!("check {input}"));
+    assert_has(&checked, &["[divergent-read]"]);
+    let follows = checked.contains("serves it from shared memory");
+    if input.contains(".ptx") || input.ends_with(".cu") {
+        let (_, plan) = cbank(workshop, ".", &format!("optimize {input}"));
+        assert_has(&plan, &[if follows { "4 banked" } else { "4 global" }]);
+    }
+    follows
+}
+
+#[test]
+fn an_entry_never_reaches_a_namesake_in_another_program() {
+    let workshop = project(PLAN);
+    let source = fs::read(workshop.0.path().join("substitute.cu")).unwrap();
+    for name in ["other/substitute.cu", "substitute.v2.cu", "substitute.cpp"] {
+        workshop.write(name, &source);
+    }
+    workshop.write("build/.keep", "");
+    for build in [
+        "-ptx other/substitute.cu -o other/substitute.ptx",
+        "-c other/substitute.cu -o other/substitute.o",
+        "-ptx other/substitute.cu -o build/substitute.ptx",
+        "-ptx substitute.v2.cu",
+        "-c -lineinfo other/substitute.cu",
+        "-lineinfo other/substitute.cu -shared -Xcompiler=-fPIC -o app",
+    ] {
+        workshop.nvcc(build);
+    }
+    for input in [
+        "other/substitute.cu",
+        "other/substitute.ptx",
+        "other/substitute.ptx --plan cbank.toml",
+        "other/substitute.o",
+        "build/substitute.ptx",
+        "substitute.v2.ptx",
+        "substitute.o",
+        "app",
+    ] {
+        assert!(!follows_the_plan(&workshop, input), "{input}");
+    }
+    let (_, built) = cbank(&workshop, ".", "nvcc -x cu -ptx substitute.cpp");
+    assert_has(&built, &["(4 global)"]);
+}
+
+#[test]
+fn an_entry_follows_its_source_through_edits_and_into_what_is_built_from_it() {
+    let workshop = project(PLAN.replace("\"substitute.cu", "\"caf\u{e9}/substitute.cu"));
+    let source = fs::read_to_string(workshop.0.path().join("substitute.cu")).unwrap();
+    fs::remove_file(workshop.0.path().join("substitute.cu")).unwrap();
+    workshop.write(
+        "caf\u{e9}/substitute.cu",
+        source + "__global__ void added() {}\n",
+    );
+    workshop.write("build/.keep", "");
+    for build in [
+        "-c -o caf\u{e9}/substitute.o",
+        "-c -lineinfo -o build/substitute.cu.o",
+        "-ptx -lineinfo -o build/substitute.compute_90.ptx",
+        "-ptx -o build/substitute.ptx",
+        "-shared -Xcompiler=-fPIC -o build/app",
+    ] {
+        workshop.nvcc(&format!("caf\u{e9}/substitute.cu {build}"));
+    }
+    for input in [
+        "build/../caf\u{e9}/substitute.cu",
+        "caf\u{e9}/substitute.o",
+        "build/substitute.cu.o",
+        "build/substitute.compute_90.ptx",
+        "build/substitute.ptx --plan cbank.toml",
+        "build/app",
+    ] {
+        assert!(follows_the_plan(&workshop, input), "{input}");
+    }
+}

@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use crate::inputs::{Build, Input, describe, origin};
-use crate::plan_file::{PlanSetting, Readers};
+use crate::plan_file::{PlanSetting, Provenance, Usage};
 use crate::program::DeviceFile;
 use crate::tools::Nvcc;
 use crate::{files, optimize};
@@ -42,8 +42,11 @@ struct Checked {
     findings: Vec<Finding>,
     spilled: Vec<String>,
     gap: Option<Gap>,
-    readers: Readers,
+    usage: Usage,
 }
+
+/// Gives the options for a module's PTX.
+type OptionsFor<'o> = &'o (dyn Fn(&str) -> Options + Sync);
 
 struct CheckedUnit {
     origin: String,
@@ -53,12 +56,16 @@ struct CheckedUnit {
 }
 
 pub fn file(input: &Input, options: &Options, plan: &PlanSetting) -> Result<File> {
-    let plan_file = match input.binary.is_linked {
-        true => plan.open_whole(input.path)?,
-        false => plan.open(input.path)?,
+    let plan_file = plan.open(input.path)?;
+    let options = |ptx: &str| {
+        let mut options = options.clone();
+        options.tuning = plan_file.entries_for(match (&input.build, input.binary.is_linked) {
+            (Some(_), _) => Provenance::Source(input.path),
+            (None, false) => Provenance::Compiled(input.path, ptx),
+            (None, true) => Provenance::Linked(input.path, ptx),
+        });
+        options
     };
-    let mut options = options.clone();
-    options.tuning.clone_from(&plan_file.tuning);
     let units = input.binary.units.par_iter().enumerate();
     let units = units.map(|(index, unit)| check_unit(input, index, unit, &options));
     // Of several errors, a parallel `collect` would keep whichever came first in time.
@@ -73,7 +80,7 @@ pub fn file(input: &Input, options: &Options, plan: &PlanSetting) -> Result<File
         ..File::default()
     };
     let has_ptx = units.iter().any(|unit| !unit.modules.is_empty());
-    let mut readers = Readers::default();
+    let mut usage = Usage::default();
     for unit in units {
         let mut spilled = BTreeSet::new();
         for module in unit.modules {
@@ -81,7 +88,7 @@ pub fn file(input: &Input, options: &Options, plan: &PlanSetting) -> Result<File
             file.gaps
                 .extend(module.gap.map(|gap| (unit.origin.clone(), gap)));
             spilled.extend(module.spilled);
-            readers.add(module.readers);
+            usage.add(module.usage);
         }
         // A linked file has the machine code that was made of its LTO IR, and that is counted.
         if unit.is_only_lto_ir && !file.is_linked {
@@ -93,12 +100,17 @@ pub fn file(input: &Input, options: &Options, plan: &PlanSetting) -> Result<File
         );
     }
     if has_ptx && file.gaps.is_empty() {
-        plan_file.warn_of_stale_entries(input.path, &readers);
+        plan_file.warn_of_stale_entries(&usage);
     }
     Ok(file)
 }
 
-fn check_unit(input: &Input, index: usize, unit: &Unit, options: &Options) -> Result<CheckedUnit> {
+fn check_unit(
+    input: &Input,
+    index: usize,
+    unit: &Unit,
+    options: OptionsFor,
+) -> Result<CheckedUnit> {
     let origin = origin(&input.path.to_string_lossy(), unit);
     let of_kind = |kind| Vec::from_iter(unit.entries.iter().filter(|entry| entry.kind() == kind));
     let (cubins, ptx) = (of_kind(EntryKind::Cubin), of_kind(EntryKind::Ptx));
@@ -131,7 +143,7 @@ fn check_unit(input: &Input, index: usize, unit: &Unit, options: &Options) -> Re
 }
 
 /// Checks a source's PTX with the ptxas lines of its own build, as `cbank nvcc` would plan it.
-fn check_build(input: &Input, build: &Build, options: &Options) -> Result<Vec<Checked>> {
+fn check_build(input: &Input, build: &Build, options: OptionsFor) -> Result<Vec<Checked>> {
     let nvcc = Nvcc::find()?;
     let steps = nvcc.dry_run(&[build.flags, &["-c".into(), input.path.into()]].concat())?;
     let origin = input.path.to_string_lossy();
@@ -156,9 +168,10 @@ fn check_ptx(
     input: &str,
     name: &str,
     text: &str,
-    options: &Options,
+    options: OptionsFor,
     ptxas: Option<&Ptxas>,
 ) -> Result<Checked> {
+    let options = &options(text);
     let mut checked = Checked::default();
     let mut plan = Plan::default();
     if cbank_lint::is_debug_build(text) {
@@ -175,7 +188,7 @@ fn check_ptx(
         }
     }
     checked.findings = cbank_lint::check_ptx(input, name, text, options, &plan)?;
-    checked.readers = Readers::of(&plan);
+    checked.usage = Usage::of(&options.tuning, &plan);
     checked.spilled = plan.spilled.into_iter().map(|it| it.table).collect();
     Ok(checked)
 }

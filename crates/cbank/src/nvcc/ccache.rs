@@ -11,6 +11,7 @@ use anyhow::{Result, ensure};
 use cbank_process::{Reach, exit_code};
 
 use super::{Arguments, program_name};
+use crate::plan_file::Provenance;
 use crate::tools;
 
 /// ccache splits its prefix at spaces, so it gets a bare name to find on `PATH`.
@@ -78,8 +79,16 @@ fn dependencies(flags: &[OsString], arguments: &Arguments) -> Result<String> {
             .any(|it| extension == *it)
     };
     let sources = flags.iter().map(Path::new).filter(is_source);
-    let opened = sources.flat_map(|it| settings.plan.open(it));
-    let entries = Vec::from_iter(opened.flat_map(|it| it.tuning));
+    let entries = |source| {
+        Some(
+            settings
+                .plan
+                .open(source)
+                .ok()?
+                .entries_for(Provenance::Source(source)),
+        )
+    };
+    let entries = Vec::from_iter(sources.filter_map(entries));
     let options = settings.options()?;
     Ok(format!("{options:?}\n{log:?}\n{plans:?}\n{entries:?}"))
 }

@@ -15,7 +15,7 @@ use super::job::{Job, Outcome};
 use super::trial::{Compiled, Trial};
 use crate::optimize::locate;
 use crate::output::Output;
-use crate::plan_file::Readers;
+use crate::plan_file::{Provenance, Usage};
 use crate::tools::{Unit, flag_value};
 use crate::{files, report};
 
@@ -121,13 +121,12 @@ fn rewrite_as_planned(job: &Job, unit: &Unit, path: &Path, outcome: &mut Outcome
         });
     }
     let file = job.settings.plan.open(&source)?;
-    options.tuning.clone_from(&file.tuning);
+    let entries = file.entries_for(Provenance::Source(&source));
+    options.tuning.clone_from(&entries);
     if let Some(plan) = rewrite_or_retreat(job, unit, path, options, outcome)? {
-        let readers = Readers::of(&plan);
-        outcome
-            .warnings
-            .extend(file.stale_entries(&source, &readers));
-        if let (Some(summary), true) = (&mut outcome.summary, file.names_any(&readers)) {
+        let usage = Usage::of(&entries, &plan);
+        outcome.warnings.extend(file.stale_entries(&usage));
+        if let (Some(summary), true) = (&mut outcome.summary, usage.matched_a_kernel()) {
             *summary += &format!(", as {} says", file.path.display());
         }
     }

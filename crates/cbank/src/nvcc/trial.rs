@@ -10,7 +10,7 @@ use cbank_opt::{Options, Place, Placement};
 use serde::{Deserialize, Serialize};
 
 use crate::files;
-use crate::plan_file::PlanFile;
+use crate::plan_file::{PlanFile, Provenance};
 use crate::settings::Settings;
 
 /// It is no setting: only `cbank tune` may give it.
@@ -60,9 +60,8 @@ impl Trial {
         match fs::read(self.0.join(PLAN)) {
             Ok(bytes) => {
                 let (path, text): (OsString, String) = serde_json::from_slice(&bytes)?;
-                options.tuning = PlanFile::parse(path.as_ref(), text)?
-                    .only_for(source)
-                    .tuning;
+                options.tuning =
+                    PlanFile::parse(path.as_ref(), text)?.entries_for(Provenance::Source(source));
             }
             Err(_) => options.place = Place::Forced(Placement::Constant),
         }

@@ -1,8 +1,10 @@
 //! `cbank.toml`: finding it, and telling which of its entries no longer match the code.
 
 mod read;
+mod scope;
 mod write;
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs;
@@ -13,6 +15,8 @@ use cbank_opt::Plan;
 use cbank_opt::tuning::{Tuning, kernel_names, table_label};
 use serde::{Deserialize, Serialize};
 
+use scope::Evidence;
+pub use scope::Provenance;
 pub use write::{Entry, updated};
 
 pub const FILE_NAME: &str = "cbank.toml";
@@ -45,15 +49,12 @@ impl PlanSetting {
         }
     }
 
-    /// The entries that hold for an input.
+    /// Reads the file that applies to an input. With none, the plan is empty.
     pub fn open(&self, input: &Path) -> Result<PlanFile> {
-        Ok(self.open_whole(input)?.only_for(input))
-    }
-
-    /// Every entry, for a linked program, which may hold any source.
-    pub fn open_whole(&self, input: &Path) -> Result<PlanFile> {
         let path = self.locate(input);
-        path.map_or(Ok(PlanFile::default()), |path| PlanFile::read(&path))
+        let file = path.map_or(Ok(PlanFile::default()), |path| PlanFile::read(&path))?;
+        let is_named = self.plan.as_ref().is_some_and(|it| !it.is_empty());
+        Ok(PlanFile { is_named, ..file })
     }
 }
 
@@ -64,51 +65,49 @@ pub struct PlanFile {
     pub text: String,
     pub tuning: Tuning,
     scopes: BTreeMap<String, Scope>,
+    /// Whether the user named it, and cbank did not just find it.
+    is_named: bool,
 }
 
-/// Where an entry stands, and where it holds. Another program's kernel of the same name may be launched
-/// quite differently.
+/// An entry's line, and the sources that it applies to.
 struct Scope {
     line: usize,
-    /// Relative to the plan file. With none, the entry holds everywhere.
+    /// Relative to the plan file. With none, the entry applies everywhere.
     sources: Vec<PathBuf>,
     may_be_absent: bool,
 }
 
-impl Scope {
-    /// Whether an input is one of the sources or, going by its name, was built from one.
-    fn covers(&self, plan: &Path, input: &Path) -> bool {
-        let stem = |path: &Path| {
-            let name = path.file_name().unwrap_or_default().to_string_lossy();
-            name.split('.').next().map(String::from)
-        };
-        let leads_to_input = |source: &PathBuf| match source.extension() == input.extension() {
-            true => (plan.with_file_name(source).canonicalize())
-                .is_ok_and(|source| input.canonicalize().is_ok_and(|it| it == source)),
-            false => stem(source) == stem(input),
-        };
-        self.sources.is_empty() || self.sources.iter().any(leads_to_input)
-    }
-}
-
-/// The tables that each kernel of an input reads, by the kernel's name in the PTX.
+/// The entries that applied to an input's modules, each with the tables that its kernels read.
+/// That is `None` for an entry that matched no kernel.
 #[derive(Default)]
-pub struct Readers(BTreeMap<String, BTreeSet<String>>);
+pub struct Usage(BTreeMap<String, Option<BTreeSet<String>>>);
 
-impl Readers {
-    pub fn of(plan: &Plan) -> Self {
-        let mut readers = Self::default();
-        for read in &plan.reads {
-            let tables = readers.0.entry(read.kernel.clone()).or_default();
-            tables.insert(table_label(read));
+impl Usage {
+    pub fn of(entries: &Tuning, plan: &Plan) -> Self {
+        let mut usage = Self(entries.keys().map(|name| (name.clone(), None)).collect());
+        let kernels = plan.reads.chunk_by(|a, b| a.kernel == b.kernel);
+        for reads in kernels.filter(|_| !entries.is_empty()) {
+            let mut names = kernel_names(&reads[0].kernel).into_iter();
+            if let Some(name) = names.find(|it| entries.contains_key(it)) {
+                let tables = usage.0.entry(name).or_default().get_or_insert_default();
+                tables.extend(reads.iter().map(table_label));
+            }
         }
-        readers
+        usage
     }
 
+    /// Adds another module's.
     pub fn add(&mut self, other: Self) {
-        for (kernel, tables) in other.0 {
-            self.0.entry(kernel).or_default().extend(tables);
+        for (name, tables) in other.0 {
+            let own = self.0.entry(name).or_default();
+            if let Some(tables) = tables {
+                own.get_or_insert_default().extend(tables);
+            }
         }
+    }
+
+    pub fn matched_a_kernel(&self) -> bool {
+        self.0.values().any(Option::is_some)
     }
 }
 
@@ -119,10 +118,18 @@ impl PlanFile {
         Self::parse(path, text)
     }
 
-    /// Drops the entries that do not hold for an input.
-    pub fn only_for(mut self, input: &Path) -> Self {
-        (self.tuning).retain(|name, _| self.scopes[name].covers(&self.path, input));
-        self
+    /// The entries that apply to a module.
+    pub fn entries_for(&self, provenance: Provenance) -> Tuning {
+        let mut entries = self.tuning.clone();
+        let evidence = LazyCell::new(|| Evidence::of(provenance));
+        entries.retain(|name, _| {
+            let mut sources = self
+                .sources_of(name)
+                .iter()
+                .map(|it| self.path.with_file_name(it));
+            sources.len() == 0 || sources.any(|it| evidence.leads_to(&it, self.is_named))
+        });
+        entries
     }
 
     /// The files that an entry is limited to.
@@ -130,25 +137,8 @@ impl PlanFile {
         self.scopes.get(kernel).map_or(&[], |scope| &scope.sources)
     }
 
-    /// For each entry that one of these kernels follows, the tables that it reads.
-    fn matches<'m>(&'m self, readers: &'m Readers) -> BTreeMap<&'m String, BTreeSet<&'m String>> {
-        let mut matched: BTreeMap<&String, BTreeSet<&String>> = BTreeMap::new();
-        for (kernel, tables) in readers.0.iter().filter(|_| !self.tuning.is_empty()) {
-            let names = kernel_names(kernel);
-            if let Some((name, _)) = names.iter().find_map(|it| self.tuning.get_key_value(it)) {
-                matched.entry(name).or_default().extend(tables);
-            }
-        }
-        matched
-    }
-
-    pub fn names_any(&self, readers: &Readers) -> bool {
-        !self.matches(readers).is_empty()
-    }
-
     /// A warning for each entry that should match something in this input and does not, or whose source is gone.
-    pub fn stale_entries(&self, input: &Path, readers: &Readers) -> Vec<String> {
-        let matched = self.matches(readers);
+    pub fn stale_entries(&self, usage: &Usage) -> Vec<String> {
         let mut warnings = Vec::new();
         for (name, scope) in &self.scopes {
             let mut warn = |problem: String| {
@@ -161,22 +151,22 @@ impl PlanFile {
                 .sources
                 .iter()
                 .find(|it| !self.path.with_file_name(it).exists());
-            match (matched.get(name), gone) {
-                (Some(read), _) => (self.tuning[name].tables.keys())
-                    .filter(|table| !read.contains(table))
+            match (usage.0.get(name), gone) {
+                (Some(Some(read)), _) => (self.tuning[name].tables.keys())
+                    .filter(|table| !read.contains(*table))
                     .for_each(|table| warn(format!("`{name}` reads no table `{table}`"))),
-                (None, Some(source)) => warn(format!("there is no file {}", source.display())),
-                _ if scope.may_be_absent || !scope.covers(&self.path, input) => {}
-                _ => warn(format!(
+                (_, Some(source)) => warn(format!("there is no file {}", source.display())),
+                (Some(None), _) if !scope.may_be_absent => warn(format!(
                     "no kernel that reads constants here follows `{name}`"
                 )),
+                _ => {}
             }
         }
         warnings
     }
 
-    pub fn warn_of_stale_entries(&self, input: &Path, readers: &Readers) {
-        for warning in self.stale_entries(input, readers) {
+    pub fn warn_of_stale_entries(&self, usage: &Usage) {
+        for warning in self.stale_entries(usage) {
             crate::terminal::say(format_args!("warning: {warning}"));
         }
     }
