@@ -4,7 +4,7 @@ use std::fs;
 use std::process::{Command, Output, Stdio};
 use std::time::Duration;
 
-use cbank_testkit::{library_flag, stdout_of};
+use cbank_testkit::{library_flag, repository_path, stdout_of};
 use workshop::{Workshop, assert_has};
 
 #[allow(dead_code)]
@@ -108,6 +108,74 @@ fn an_interrupt_stops_the_whole_build_and_leaves_the_old_plan() {
     assert_eq!(fs::read_dir(folder.join("temporary")).unwrap().count(), 1);
 }
 
+/// Tunes the example against a scene of `mock_timing.c`. The build's output is `substitute.ptx`.
+fn tune_mock(scene: &str, check: &str, code: i32) -> (Workshop, String) {
+    let workshop = Workshop::new();
+    workshop.write("mock.c", include_str!("mock_timing.c"));
+    workshop.write(
+        "substitute.cu",
+        fs::read(repository_path("examples/substitute.cu")).unwrap(),
+    );
+    for arguments in [
+        "-Wall -Wextra -Werror -shared -fPIC mock.c -o libmock.so -ldl",
+        "libmock.so -o app -Wl,-rpath=$ORIGIN",
+    ] {
+        cbank_testkit::run(&mut workshop.command("gcc", arguments));
+    }
+    let build = format!("{CBANK} nvcc -arch=sm_90 -ptx substitute.cu");
+    let kernel = r"$(sed -n 's/.*entry \(.*\)(/\1/p' substitute.ptx)";
+    let mut command = tune(&workshop, &build, &format!("./app {kernel} {scene}"));
+    command.args(["--runs", "2", "--check", check]);
+    let text = ending(command.env("CBANK_CUPTI", "libmock.so"), code);
+    (workshop, text)
+}
+
+fn mock_build_has(workshop: &Workshop, text: &str) -> bool {
+    let ptx = fs::read_to_string(workshop.0.path().join("substitute.ptx"));
+    ptx.unwrap().contains(text)
+}
+
+#[test]
+fn the_fastest_candidate_is_written_beside_what_the_user_wrote_meanwhile() {
+    let edit = "printf 'format_version = 1 # Edited.\\n' > cbank.toml";
+    let (workshop, text) = tune_mock("plain", edit, 0);
+    assert_has(&text, &["9.00x", "substitute"]);
+    assert_has(
+        &plan(&workshop),
+        &["# Edited.", "substitute.cu", r#"substitution = "shared""#],
+    );
+    assert!(mock_build_has(&workshop, "ld.shared"));
+}
+
+#[test]
+fn staging_is_not_tried_beside_dynamic_shared_memory_or_in_a_cooperative_launch() {
+    for scene in ["dynamic-shared", "cooperative"] {
+        let (workshop, text) = tune_mock(scene, "true", 0);
+        assert!(text.contains("3.00x") && !text.contains(" B\n"), "{text}");
+        assert_has(&plan(&workshop), &[r#"substitution = "safe""#]);
+    }
+}
+
+#[test]
+fn a_candidate_that_changes_a_grid_is_rejected() {
+    let (workshop, text) = tune_mock("occupancy", "true", 0);
+    let change = "from 1 of <<<64, 256, 0>>> to 1 of <<<48, 256, 0>>>";
+    assert_has(&text, &["rejected substitute", change, "3.00x"]);
+    assert!(!mock_build_has(&workshop, "ld.shared"));
+}
+
+#[test]
+fn a_failure_leaves_no_trial_in_place() {
+    let fails_when_repeated =
+        "echo $(cksum < substitute.ptx) >> seen; ! sort seen | uniq -c | grep -qv ' [12] '";
+    let (workshop, text) = tune_mock("plain", fails_when_repeated, 2);
+    assert_has(
+        &text,
+        &["the winners", "built the program again", "the check failed"],
+    );
+    assert!(mock_build_has(&workshop, "cvta.const") && !mock_build_has(&workshop, "ld.shared"));
+}
+
 /// Tunes a case that prints `ok`, and checks the build that is left. Returns the output.
 fn tune_case(workshop: &Workshop, check: &str) -> String {
     let mut command = tune(workshop, &compile(), "./app");
@@ -121,12 +189,15 @@ fn tune_case(workshop: &Workshop, check: &str) -> String {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn it_stages_beside_the_dynamic_shared_memory_that_it_saw_and_later_builds_follow() {
+fn it_stages_nothing_beside_dynamic_shared_memory_and_later_builds_follow() {
     let workshop = Workshop::with_case("dynamic-shared");
     workshop.write("cbank.toml", OLD_PLAN);
     let text = tune_case(&workshop, "grep -qx ok");
-    assert_has(&text, &["4 banked, 1 constant in 16,384 B", "scramble"]);
-    assert!(!text.contains("rejected"), "{text}");
+    assert_has(&text, &["4 global, 1 constant", "scramble"]);
+    assert!(
+        !text.contains("rejected") && !text.contains(" B\n"),
+        "{text}"
+    );
     let launch = r#"launches = [{ block = "256", dynamic_shared = 24576 }]"#;
     assert_has(
         &plan(&workshop),
@@ -171,4 +242,61 @@ fn a_build_that_compiles_only_once_is_noticed() {
     let build = format!("test -e app || {}", compile());
     let text = ending(&mut tune(&workshop, &build, "./app"), 2);
     assert_has(&text, &["did not recompile", "case.cu", "make -B"]);
+}
+
+/// A kernel that gains much from staging, with `shared` in its body, and `launch` in `main`.
+fn chase(shared: &str, launch: &str) -> Workshop {
+    let workshop = Workshop::new();
+    let source = format!(
+        "#include <cstdio>
+        #include <cstdlib>
+        __constant__ unsigned table[256];
+        __global__ void chase(unsigned *out) {{
+          unsigned x = blockIdx.x * blockDim.x + threadIdx.x;
+          for (unsigned step = 0; step < 1000; step++) x = table[x & 255] ^ x >> 8 ^ step;
+          {shared}
+          atomicAdd(out, x);
+        }}
+        int main(int count, char **words) {{
+          unsigned values[256], *out;
+          for (unsigned i = 0; i < 256; i++) values[i] = (i + 1) * 2654435761u;
+          cudaMalloc(&out, 4), cudaMemcpyToSymbol(table, values, sizeof values);
+          {launch}
+          return puts(cudaGetLastError() || cudaDeviceSynchronize() ? \"WRONG\" : \"ok\") < 0;
+        }}"
+    );
+    workshop.write("case.cu", source);
+    workshop
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_rebuild_after_tuning_takes_more_dynamic_shared_memory() {
+    let workshop = chase(
+        "extern __shared__ unsigned tile[]; tile[threadIdx.x] = x; __syncthreads(); x = tile[threadIdx.x ^ 1];",
+        "chase<<<1056, 256, count > 1 ? atoi(words[1]) : 1024>>>(out);",
+    );
+    tune_case(&workshop, "grep -qx ok");
+    let rebuilt = ending(
+        workshop
+            .command("sh", "-c")
+            .arg(compile() + " && ./app 49152"),
+        0,
+    );
+    assert_has(&rebuilt, &["cbank.toml says", "ok\n"]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_grid_from_the_occupancy_api_stays_as_nvcc_has_it() {
+    let workshop = chase(
+        "",
+        "int blocks; cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, chase, 64, 0);
+        chase<<<blocks * 100, 64>>>(out);",
+    );
+    let text = tune_case(&workshop, "grep -qx ok");
+    assert_has(
+        &text,
+        &["rejected chase", "the launches of chase changed", "wrote"],
+    );
 }

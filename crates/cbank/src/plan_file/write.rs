@@ -11,8 +11,8 @@ use crate::terminal::plain;
 const PREAMBLE: &str = "\
 # The plan that `cbank nvcc`, `optimize` and `check` follow. `cbank tune` wrote it, and you may edit it.
 # A table's place is constant, global, shared, banked, safe or fast.
-# shared and banked rely on the launches that are listed: a launch that asks for more dynamic shared
-# memory, or that is cooperative, may fail.
+# shared, banked and fast copy the table to shared memory. A kernel that uses dynamic shared memory, or whose
+# listed launches are cooperative, gets safe's choice instead. Tune again if you change how a kernel is launched.
 ";
 
 /// Starts the one comment above an entry that is tune's to replace.

@@ -2,6 +2,7 @@
 
 mod modules;
 mod search;
+mod shapes;
 mod summary;
 mod timing;
 mod trials;
@@ -10,7 +11,7 @@ mod workbench;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 
 use cbank_opt::tuning::KernelChoice;
 
@@ -56,8 +57,13 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let old = read_if_present(&path)?;
     let mut workbench = Workbench::new(&arguments.commands);
     let outcome = tune(&mut workbench, &old, &path, arguments.trials);
-    if outcome.is_err() && workbench.builds > 1 {
-        terminal::say("warning: the build in place is a trial, so build again before you use it");
+    if let (Err(error), true) = (&outcome, workbench.builds > 1) {
+        // The trial in place may be one that failed its check, and make would call it up to date.
+        let is_restored = !error.is::<Interrupted>() && workbench.build_as_usual();
+        terminal::say(match is_restored {
+            true => "built the program again as it was before tuning",
+            false => "warning: the build in place is a trial, so build again before you use it",
+        });
     }
     match outcome.map_err(anyhow::Error::downcast) {
         Ok(()) => Ok(ExitCode::SUCCESS),
@@ -97,10 +103,15 @@ fn tune(workbench: &mut Workbench, old: &PlanFile, path: &Path, most_trials: u32
         )?);
     }
 
-    if !workbench.saw_every_launch {
-        terminal::say(
-            "warning: some launches were not recorded, as when a process is killed or calls _exit, so nothing is staged",
-        );
+    let unknown_launches = match (workbench.saw_every_launch, shapes::are_repeatable(&before)) {
+        (false, _) => {
+            Some("some launches were not recorded, as when a process is killed or calls _exit")
+        }
+        (_, false) => Some("the shapes of the launches differ from run to run"),
+        _ => None,
+    };
+    if let Some(cause) = unknown_launches {
+        terminal::say(format_args!("warning: {cause}, so nothing is staged"));
         searches.iter_mut().for_each(Search::forbid_staging);
     }
 
@@ -111,7 +122,7 @@ fn tune(workbench: &mut Workbench, old: &PlanFile, path: &Path, most_trials: u32
         path,
         folder: path.with_file_name(".").canonicalize()?,
     };
-    if !trials::run(&mut searches, &mut tuner, most_trials)? {
+    if !trials::run(&mut searches, &before, &mut tuner, most_trials)? {
         terminal::say(format_args!(
             "some candidates were not tried: --trials {most_trials} ran out"
         ));
@@ -123,7 +134,7 @@ fn tune(workbench: &mut Workbench, old: &PlanFile, path: &Path, most_trials: u32
             "warning: no candidate was any faster or slower: does --run start the program that --build makes?",
         );
     }
-    let after = tuner.confirm(&mut searches)?;
+    let after = trials::confirm(&mut searches, &before, &mut tuner)?;
 
     let entry = |search: &Search| Entry {
         measured: after
@@ -182,26 +193,6 @@ struct Tuner<'t, 'c> {
 impl Tuner<'_, '_> {
     fn entry(&self, kernel: &str, choice: KernelChoice) -> Entry {
         self.modules.entry(kernel, choice, &self.folder)
-    }
-
-    /// Builds the winners together and times them afresh. One that only had a lucky trial is taken back.
-    fn confirm(&mut self, searches: &mut [Search]) -> Result<Times> {
-        loop {
-            let winners = searches
-                .iter()
-                .map(|it| (it.kernel.clone(), it.choice(it.best())));
-            let times = match self.try_out(&winners.collect(), "the winners")? {
-                Ok(times) => times,
-                Err(Rejection(why)) => bail!("with each kernel's best choice together, {why}"),
-            };
-            let withdrawn = searches.iter_mut().filter_map(|search| {
-                let timing = times.get(&search.kernel).map(|it| &it.timing);
-                search.withdraw_unless_confirmed(timing).then_some(())
-            });
-            if withdrawn.count() == 0 {
-                return Ok(times);
-            }
-        }
     }
 }
 

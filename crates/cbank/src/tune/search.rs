@@ -33,14 +33,16 @@ enum Step {
     FewerCopies,
 }
 
+fn may_stage(place: Place) -> bool {
+    place == Place::Fast || matches!(place, Place::Forced(it) if it.is_staged())
+}
+
 pub struct Search {
     pub kernel: String,
     pub untouched: Timing,
     pub saw_a_difference: bool,
     launches: Vec<Launch>,
     launch_count: usize,
-    /// A limit for every candidate.
-    most_shared: Option<u64>,
     slots: Vec<Slot>,
     steps: VecDeque<Step>,
     /// The code that has been timed, or is about to be.
@@ -68,13 +70,12 @@ impl Search {
         let singly = (0..slots.len()).flat_map(|slot| {
             [UNTOUCHED, global, shared, banked].map(|place| Step::One { slot, place })
         });
-        Self {
+        let mut search = Self {
             kernel: kernel.to_owned(),
             untouched: observed.timing.clone(),
             saw_a_difference: false,
             launches: observed.launches.clone(),
             launch_count: observed.count,
-            most_shared: None,
             steps: alike
                 .into_iter()
                 .chain([Step::FewerCopies])
@@ -83,7 +84,12 @@ impl Search {
             slots,
             seen: BTreeSet::new(),
             winner: None,
+        };
+        // Another input may ask for more dynamic shared memory, or for a cooperative grid that fills the GPU.
+        if (observed.launches.iter()).any(|it| it.dynamic_shared > 0 || it.is_cooperative) {
+            search.forbid_staging();
         }
+        search
     }
 
     pub fn best(&self) -> Candidate {
@@ -133,19 +139,29 @@ impl Search {
     }
 
     pub fn forbid_staging(&mut self) {
-        self.most_shared = Some(0);
+        self.steps.retain(|step| match *step {
+            // Uniform reads are staged only together with the per-lane ones.
+            Step::All {
+                per_lane: place, ..
+            }
+            | Step::One { place, .. } => !may_stage(place),
+            Step::FewerCopies => false,
+        });
     }
 
-    /// Takes the best candidate's fresh timing. Returns whether the kernel goes back to untouched.
-    pub fn withdraw_unless_confirmed(&mut self, timing: Option<&Timing>) -> bool {
-        let is_confirmed = timing.is_some_and(|it| it.beats(&self.untouched));
-        self.winner.take_if(|_| !is_confirmed).is_some()
+    pub fn stages(&self) -> bool {
+        self.best().places.into_iter().any(may_stage)
+    }
+
+    /// Goes back to the untouched code. Returns whether there was a winner.
+    pub fn roll_back(&mut self) -> bool {
+        self.winner.take().is_some()
     }
 
     pub fn choice(&self, candidate: Candidate) -> KernelChoice {
         let mut choice = KernelChoice {
             launches: self.launches.clone(),
-            most_shared: self.most_shared.or(candidate.most_shared),
+            most_shared: candidate.most_shared,
             ..KernelChoice::default()
         };
         for (slot, place) in self.slots.iter().zip(candidate.places) {

@@ -1,6 +1,7 @@
 //! What runs of a program tell about each of its kernels.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use cbank_binary::demangle;
 use cbank_opt::Block;
@@ -19,6 +20,28 @@ pub struct Observed {
     pub count: usize,
     /// One for each block shape, the most time-consuming first.
     pub launches: Vec<Launch>,
+    /// The launches of every run, also of one that did not launch this kernel.
+    pub runs: Vec<Launches>,
+}
+
+/// How many launches of one kernel had each shape.
+pub type Launches = BTreeMap<Shape, usize>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Shape {
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub dynamic_shared: u32,
+}
+
+impl fmt::Display for Shape {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let [grid, block] = [self.grid, self.block].map(|extents| match extents {
+            [x, 1, 1] => x.to_string(),
+            [x, y, z] => format!("({x}, {y}, {z})"),
+        });
+        write!(formatter, "<<<{grid}, {block}, {}>>>", self.dynamic_shared)
+    }
 }
 
 /// The mean nanoseconds of a kernel's launches in each run, in rising order.
@@ -66,9 +89,9 @@ impl Total {
     }
 }
 
-/// One run's launches, by the kernel's name in the PTX and the block's shape.
+/// One run's launches, by the kernel's name in the PTX and the launch's shape.
 #[derive(Default)]
-pub struct Run(BTreeMap<(String, [u32; 3]), Total>);
+pub struct Run(BTreeMap<(String, Shape), Total>);
 
 impl FromIterator<KernelRun> for Run {
     fn from_iter<I: IntoIterator<Item = KernelRun>>(launches: I) -> Self {
@@ -80,10 +103,12 @@ impl FromIterator<KernelRun> for Run {
                 most_dynamic_shared: launch.dynamic_shared_bytes.into(),
                 any_is_cooperative: launch.is_cooperative,
             };
-            run.0
-                .entry((launch.name, launch.block))
-                .or_default()
-                .add(total);
+            let shape = Shape {
+                grid: launch.grid,
+                block: launch.block,
+                dynamic_shared: launch.dynamic_shared_bytes,
+            };
+            run.0.entry((launch.name, shape)).or_default().add(total);
         }
         run
     }
@@ -91,15 +116,19 @@ impl FromIterator<KernelRun> for Run {
 
 pub fn times(runs: Vec<Run>) -> Times {
     type Totals<Key> = BTreeMap<Key, Total>;
-    let mut kernels: BTreeMap<String, (Totals<usize>, Totals<[u32; 3]>)> = BTreeMap::new();
+    let mut kernels: BTreeMap<String, (Totals<usize>, Totals<[u32; 3]>, Vec<Launches>)> =
+        BTreeMap::new();
+    let run_count = runs.len();
     for (index, run) in runs.into_iter().enumerate() {
-        for ((name, block), total) in run.0 {
-            let (by_run, by_block) = kernels.entry(demangle(&name).into()).or_default();
+        for ((name, shape), total) in run.0 {
+            let (by_run, by_block, runs) = kernels.entry(demangle(&name).into()).or_default();
             by_run.entry(index).or_default().add(total);
-            by_block.entry(block).or_default().add(total);
+            by_block.entry(shape.block).or_default().add(total);
+            runs.resize(run_count, Launches::new());
+            *runs[index].entry(shape).or_default() += total.count;
         }
     }
-    let observe = |by_run: Totals<usize>, by_block: Totals<[u32; 3]>| {
+    let observe = |by_run: Totals<usize>, by_block: Totals<[u32; 3]>, runs| {
         let mut shapes = Vec::from_iter(by_block);
         shapes.sort_by(|a, b| b.1.nanoseconds.total_cmp(&a.1.nanoseconds));
         let launches = shapes.into_iter().filter_map(|([x, y, z], total)| {
@@ -114,11 +143,12 @@ pub fn times(runs: Vec<Run>) -> Times {
             timing: Timing::new(means.collect()),
             count: by_run.values().last().map_or(0, |it| it.count),
             launches: launches.collect(),
+            runs,
         }
     };
     let observed = kernels
         .into_iter()
-        .map(|(name, it)| (name, observe(it.0, it.1)));
+        .map(|(name, it)| (name, observe(it.0, it.1, it.2)));
     observed.collect()
 }
 

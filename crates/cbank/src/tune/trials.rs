@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use cbank_binary::short_name;
 use cbank_opt::tuning::Tuning;
 
 use super::modules::{Fingerprint, Fingerprints};
 use super::search::{Candidate, Search};
+use super::shapes;
 use super::timing::Times;
 use crate::terminal::{self, count};
 
@@ -31,6 +32,7 @@ type Batch = BTreeMap<usize, (Candidate, Fingerprint)>;
 /// Returns whether every candidate was tried.
 pub fn run(
     searches: &mut [Search],
+    before: &Times,
     laboratory: &mut impl Laboratory,
     most_builds: u32,
 ) -> Result<bool> {
@@ -48,7 +50,12 @@ pub fn run(
             return Ok(true);
         }
         let label = label(searches, &batch);
-        match laboratory.try_out(&choices(searches, &batch), &label)? {
+        let same_launches = |times| match shapes::difference(before, &times) {
+            Some(change) => Err(Rejection(change)),
+            None => Ok(times),
+        };
+        let tried = laboratory.try_out(&choices(searches, &batch), &label)?;
+        match tried.and_then(same_launches) {
             Ok(times) => {
                 for (index, (candidate, code)) in batch {
                     let search = &mut searches[index];
@@ -77,6 +84,34 @@ pub fn run(
         }
     }
     Ok(halves.is_empty() && next_batch(searches, laboratory)?.is_empty())
+}
+
+/// Builds the winners together and times them again, until every one that is left is confirmed.
+pub fn confirm(
+    searches: &mut [Search],
+    before: &Times,
+    laboratory: &mut impl Laboratory,
+) -> Result<Times> {
+    loop {
+        let times = match laboratory.try_out(&choices(searches, &Batch::new()), "the winners")? {
+            Ok(times) => times,
+            Err(Rejection(why)) => bail!("with each kernel's best choice together, {why}"),
+        };
+        let change = shapes::difference(before, &times);
+        let any_stages = searches.iter().any(Search::stages);
+        let fails = |search: &&mut Search| match change {
+            // Staging is what changes occupancy, so those winners are rolled back first.
+            Some(_) => search.stages() || !any_stages,
+            None => {
+                !(times.get(&search.kernel)).is_some_and(|it| it.timing.beats(&search.untouched))
+            }
+        };
+        let rolled_back = searches.iter_mut().filter(fails).map(Search::roll_back);
+        if rolled_back.filter(|&it| it).count() == 0 {
+            return Ok(times);
+        }
+        change.inspect(|change| terminal::say(format_args!("rejected the winners: {change}")));
+    }
 }
 
 /// For each kernel, its next candidate that makes new code.

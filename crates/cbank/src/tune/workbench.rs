@@ -117,6 +117,12 @@ impl<'c> Workbench<'c> {
         Ok(Ok(compiled))
     }
 
+    /// Builds with no trial, as the user would. Returns whether that worked.
+    pub fn build_as_usual(&self) -> bool {
+        let built = execute("the build", &mut shell(&self.commands.build), None);
+        matches!(built, Ok(Ok(_)))
+    }
+
     /// Runs and checks the present build.
     pub fn measure(&mut self) -> Result<Result<Times, Rejection>> {
         let mut runs = Vec::new();

@@ -3,13 +3,15 @@ use cbank_opt::{Place, Placement};
 
 use super::*;
 use crate::tune::search::Slot;
-use crate::tune::timing::{Observed, Timing};
+use crate::tune::timing::{Launches, Observed, Shape, Timing};
 
 /// Kernels that read each of their tables once per lane, at a cost that the test gives.
 struct Model<Cost> {
     /// From the kernel's number, the table's and the placement. `None` makes the run fail.
     cost: Cost,
     builds: u32,
+    /// The grid of a kernel that is not tuned, from the build's number and each kernel's placements.
+    grid: fn(u32, &[Vec<Placement>]) -> u32,
 }
 
 fn placements(choice: &KernelChoice) -> Vec<Placement> {
@@ -25,7 +27,29 @@ fn observed(nanoseconds: f64) -> Observed {
         timing: Timing::new(vec![nanoseconds]),
         count: 1,
         launches: Vec::new(),
+        runs: vec![Launches::new()],
     }
+}
+
+/// A kernel's runs, each as its grid and its number of launches.
+fn launched(runs: &[(u32, usize)]) -> Times {
+    let shape = |grid| Shape {
+        grid: [grid, 1, 1],
+        block: [256, 1, 1],
+        dynamic_shared: 0,
+    };
+    let runs = runs
+        .iter()
+        .map(|&(grid, count)| [(shape(grid), count)].into());
+    let runs = runs.collect();
+    [(
+        "bystander".to_owned(),
+        Observed {
+            runs,
+            ..observed(1.0)
+        },
+    )]
+    .into()
 }
 
 impl<Cost: Fn(usize, usize, Placement) -> Option<f64>> Laboratory for Model<Cost> {
@@ -55,15 +79,30 @@ impl<Cost: Fn(usize, usize, Placement) -> Option<f64>> Laboratory for Model<Cost
             Some((name.clone(), observed(costs.sum::<Option<f64>>()?)))
         };
         let times: Option<Times> = choices.iter().map(time).collect();
+        let grid = (self.grid)(
+            self.builds,
+            &Vec::from_iter(choices.values().map(placements)),
+        );
+        let times = times.map(|it| it.into_iter().chain(launched(&[(grid, 1)])).collect());
         Ok(times.ok_or(Rejection("the run failed".to_owned())))
     }
 }
 
 /// Returns each kernel's placements, the builds that it took, and whether it tried everything.
 fn tune(
+    size: (usize, usize),
+    most_builds: u32,
+    cost: impl Fn(usize, usize, Placement) -> Option<f64>,
+) -> (Vec<Vec<Placement>>, u32, bool) {
+    tune_beside(size, most_builds, cost, |_, _| 1)
+}
+
+/// The same beside a kernel whose grid is 1 in the untouched build.
+fn tune_beside(
     (kernels, tables): (usize, usize),
     most_builds: u32,
     cost: impl Fn(usize, usize, Placement) -> Option<f64>,
+    grid: fn(u32, &[Vec<Placement>]) -> u32,
 ) -> (Vec<Vec<Placement>>, u32, bool) {
     let slot = |table: usize| Slot {
         table: table.to_string(),
@@ -78,10 +117,17 @@ fn tune(
         )
     };
     let mut searches: Vec<Search> = (0..kernels).map(search).collect();
-    let mut model = Model { cost, builds: 0 };
-    let is_finished = run(&mut searches, &mut model, most_builds).unwrap();
+    let mut model = Model {
+        cost,
+        builds: 0,
+        grid,
+    };
+    let before = launched(&[(1, 1)]);
+    let is_finished = run(&mut searches, &before, &mut model, most_builds).unwrap();
+    let builds = model.builds;
+    confirm(&mut searches, &before, &mut model).unwrap();
     let best = searches.iter().map(|it| placements(&it.choice(it.best())));
-    (best.collect(), model.builds, is_finished)
+    (best.collect(), builds, is_finished)
 }
 
 fn favourite(kernel: usize, table: usize) -> Placement {
@@ -167,4 +213,54 @@ fn a_candidate_that_lost_launches_does_not_win_and_one_that_was_withdrawn_hides_
     assert_eq!(search.best(), untouched);
     search.forget(&code);
     assert!(search.is_new(code));
+}
+
+/// Banked is the fastest, except that kernel 1 prefers global.
+fn staging_pays(kernel: usize, _: usize, placement: Placement) -> Option<f64> {
+    Some(match (placement, kernel) {
+        (Placement::Banked, 0) | (Placement::Global, 1) => 1.0,
+        (Placement::Constant, _) => 9.0,
+        (Placement::Shared, _) => 2.0,
+        _ => 3.0,
+    })
+}
+
+#[test]
+fn a_candidate_that_changes_another_kernels_grid_is_rejected() {
+    use Placement::{Banked, Global, Shared};
+    assert_eq!(tune((2, 1), 16, staging_pays).0, [[Banked], [Global]]);
+    let from_occupancy = |_, all: &[Vec<Placement>]| 1 + u32::from(all[0] == [Banked]);
+    let (best, ..) = tune_beside((2, 1), 16, staging_pays, from_occupancy);
+    assert_eq!(best, [[Shared], [Global]]);
+}
+
+#[test]
+fn winners_that_change_a_grid_only_in_the_last_build_are_rolled_back() {
+    use Placement::{Banked, Constant, Global};
+    let staged = |build, all: &[Vec<Placement>]| 1 + u32::from(build > 3 && all[0] == [Banked]);
+    assert_eq!(
+        tune_beside((2, 1), 3, staging_pays, staged).0,
+        [[Constant], [Global]]
+    );
+    let always = |build, _: &[Vec<Placement>]| 1 + u32::from(build > 3);
+    assert_eq!(
+        tune_beside((2, 1), 3, staging_pays, always).0,
+        [[Constant], [Constant]]
+    );
+}
+
+#[test]
+fn launches_are_compared_in_all_that_the_untouched_runs_agree_on() {
+    let differs = |old, new| shapes::difference(&launched(old), &launched(new)).is_some();
+    assert!(!differs(&[(4, 2), (4, 2)], &[(4, 2), (4, 2)]));
+    assert!(differs(&[(4, 2), (4, 2)], &[(4, 2), (4, 3)]));
+    assert!(!differs(&[(4, 2), (4, 3)], &[(4, 9), (4, 8)]));
+    assert!(differs(&[(4, 2), (4, 3)], &[(4, 2), (5, 2)]));
+    assert!(!differs(&[(4, 2), (5, 2)], &[(6, 2), (7, 2)]));
+    assert!(!shapes::are_repeatable(&launched(&[(4, 2), (5, 2)])));
+    assert_eq!(
+        shapes::difference(&Times::new(), &launched(&[(4, 2)])).unwrap(),
+        "the launches of bystander changed from none to 2 of <<<4, 256, 0>>>"
+    );
+    assert!(shapes::difference(&launched(&[(4, 2)]), &Times::new()).is_some());
 }
