@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result};
 use cbank_binary::Arch;
-use cbank_opt::{Block, Options, Profile};
+use cbank_opt::{Block, Options, Place, Profile};
 use serde::{Deserialize, Serialize};
 
 use crate::plan_file::PlanSetting;
@@ -59,6 +59,15 @@ impl ProfileFile {
 impl Settings {
     /// The flags, each of which takes a value.
     pub const FLAGS: [&str; 5] = ["--place", "--block", "--spill", "--profile", "--plan"];
+
+    /// Drops the plan, and a `--place` that can copy tables to shared memory.
+    pub fn forbid_staging(&mut self) -> Result<()> {
+        if !matches!(self.options()?.place, Place::Forced(it) if !it.is_staged()) {
+            self.place = None;
+        }
+        self.plan = PlanSetting::none();
+        Ok(())
+    }
 
     /// Everything but the plan, which depends on the input.
     pub fn options(&self) -> Result<Options> {

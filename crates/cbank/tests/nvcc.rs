@@ -336,3 +336,27 @@ fn a_unit_that_cannot_follow_a_spill_fails_the_build() {
             .contains("cannot spill `t`")
     );
 }
+
+/// A unit misses a spill if it is stale, comes from a cache or from plain nvcc, or cannot be rewritten.
+#[test]
+fn units_that_disagree_on_a_spill_do_not_link() {
+    let build = Build::new();
+    let compile = |unit: &str, spill: &str| {
+        let object = format!("{unit}{spill}.o");
+        let mut nvcc = build.hooked(&["-arch=sm_90", "-dc", unit, "-o", &object]);
+        run(nvcc.env("CBANK_SPILL", spill));
+        object
+    };
+    fs::write(build.path("defines.cu"), "__constant__ int t[64];").unwrap();
+    let reader = "extern __constant__ int t[]; __global__ void k(int *out) { *out = t[*out]; }";
+    fs::write(build.path("reads.cu"), reader).unwrap();
+    for [first, second] in [["defines.cu", "reads.cu"], ["reads.cu", "defines.cu"]] {
+        let (spilled, missed) = (compile(first, "t"), compile(second, ""));
+        let link = build.plain(&["-arch=sm_90", "-dlink", &spilled, &missed]);
+        let errors = String::from_utf8(link.stderr).unwrap();
+        assert!(
+            !link.status.success() && errors.contains("Memory space doesn't match for 't'"),
+            "{errors}"
+        );
+    }
+}

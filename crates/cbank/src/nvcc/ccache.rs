@@ -12,7 +12,7 @@ use cbank_process::{Reach, exit_code};
 
 use super::{Arguments, program_name};
 use crate::plan_file::Provenance;
-use crate::tools;
+use crate::tools::{self, Nvcc, Unit};
 
 /// ccache splits its prefix at spaces, so it gets a bare name to find on `PATH`.
 const LINK_TO_CBANK: &str = "cbank-behind-ccache";
@@ -25,8 +25,11 @@ pub fn started_cbank() -> bool {
 
 /// Whether the user put ccache before cbank, where it knows nothing of the settings.
 pub fn is_in_front() -> bool {
-    let parent = fs::read_to_string(format!("/proc/{}/comm", parent_id()));
-    parent.is_ok_and(|name| name.trim_end() == "ccache") && !started_cbank()
+    let parent = PathBuf::from(format!("/proc/{}", parent_id()));
+    let by_name = fs::read_to_string(parent.join("comm")).is_ok_and(|it| it.trim_end() == "ccache");
+    // A link to ccache that is named like a compiler has that name in `comm`.
+    let by_file = fs::read_link(parent.join("exe")).is_ok_and(|it| it.ends_with("ccache"));
+    (by_name || by_file) && !started_cbank()
 }
 
 /// `words` are ccache, nvcc and the arguments.
@@ -38,7 +41,7 @@ pub fn run(words: &[OsString], arguments: &Arguments) -> Result<ExitCode> {
     let folder = tempfile::tempdir()?;
     let (link, key) = (folder.path().join(LINK_TO_CBANK), folder.path().join("key"));
     std::os::unix::fs::symlink(env::current_exe()?, &link)?;
-    fs::write(&key, dependencies(&words[1..], arguments)?)?;
+    fs::write(&key, dependencies(&words, arguments)?)?;
 
     let appended = |list: OsString, paths: &[&Path]| {
         let own = (!list.is_empty()).then(|| env::split_paths(&list));
@@ -61,36 +64,23 @@ pub fn run(words: &[OsString], arguments: &Arguments) -> Result<ExitCode> {
 }
 
 /// All that steers cbank, as text. The log level counts because ccache replays standard error.
-fn dependencies(flags: &[OsString], arguments: &Arguments) -> Result<String> {
+fn dependencies(words: &[OsString], arguments: &Arguments) -> Result<String> {
     let Arguments { settings, log } = arguments;
-    // Any word may be the source, beside which a plan may lie.
-    let mut plans = Vec::from_iter(
-        flags
-            .iter()
-            .filter_map(|it| settings.plan.locate(it.as_ref())),
-    );
-    plans.dedup();
-    let plans = Vec::from_iter(plans.iter().map(|path| fs::read(path).ok()));
-    // Where the plan lies decides which of its entries hold.
-    let is_source = |path: &&Path| {
-        let extension = path.extension().unwrap_or_default();
-        ["cu", "c", "cc", "cpp", "cxx"]
-            .iter()
-            .any(|it| extension == *it)
+    // nvcc knows which files are sources, also those in an options file.
+    let units = Nvcc::at(&words[0])
+        .dry_run(&words[1..])
+        .unwrap_or_default()
+        .units;
+    let plan = |unit: &Unit| {
+        let source = Path::new(&unit.source);
+        let text = fs::read(settings.plan.locate(source)?).ok();
+        // The plan's folder decides which of its entries apply.
+        let file = settings.plan.open(source).unwrap_or_default();
+        Some((text, file.entries_for(Provenance::Source(source))))
     };
-    let sources = flags.iter().map(Path::new).filter(is_source);
-    let entries = |source| {
-        Some(
-            settings
-                .plan
-                .open(source)
-                .ok()?
-                .entries_for(Provenance::Source(source)),
-        )
-    };
-    let entries = Vec::from_iter(sources.filter_map(entries));
+    let plans = Vec::from_iter(units.iter().map(plan));
     let options = settings.options()?;
-    Ok(format!("{options:?}\n{log:?}\n{plans:?}\n{entries:?}"))
+    Ok(format!("{options:?}\n{log:?}\n{plans:?}"))
 }
 
 /// The variable would override what ccache.conf lists.

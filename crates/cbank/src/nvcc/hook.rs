@@ -133,8 +133,8 @@ fn rewrite_as_planned(job: &Job, unit: &Unit, path: &Path, outcome: &mut Outcome
     Ok(())
 }
 
-/// Falls back to the spills alone, and then to the original, with no plan. It fails only where the original
-/// would be wrong: a unit that kept a symbol in the bank would link with those that moved it, and read garbage.
+/// Falls back to the spills alone, and then to the original, with no plan. It fails only under `-rdc` with a
+/// named spill, where nvlink would refuse the original, without saying why.
 fn rewrite_or_retreat(
     job: &Job,
     unit: &Unit,

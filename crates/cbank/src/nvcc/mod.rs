@@ -127,10 +127,17 @@ pub fn run(arguments: Arguments, compiler: Vec<OsString>) -> Result<ExitCode> {
             cbank_process::run(command.args(&compiler[1..]), Reach::Child).map(exit_code)
         }
         _ => {
+            let mut settings = arguments.settings;
             if ccache::is_in_front() {
-                level.warn("ccache runs cbank, so it will serve stale code when a setting or the plan changes: use `cbank ccache nvcc`");
+                // ccache will serve this object to later builds, whatever their settings are.
+                ensure!(
+                    Trial::current().is_none(),
+                    "ccache runs cbank, and would keep a trial's code: use `cbank ccache nvcc`"
+                );
+                settings.forbid_staging()?;
+                level.warn("ccache runs cbank and does not notice a change of settings, so nothing is staged and no plan is followed: use `cbank ccache nvcc`");
             }
-            build(&compiler, arguments.settings, level)
+            build(&compiler, settings, level)
         }
     }
 }

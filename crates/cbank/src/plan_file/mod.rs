@@ -31,6 +31,11 @@ pub struct PlanSetting {
 }
 
 impl PlanSetting {
+    pub fn none() -> Self {
+        let plan = Some("none".into());
+        Self { plan }
+    }
+
     /// The file that applies to an input, if there is one.
     pub fn locate(&self, input: &Path) -> Option<PathBuf> {
         self.locate_from(&std::env::current_dir().unwrap_or_default(), input)

@@ -22,6 +22,7 @@ pub struct Steps {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Unit {
+    pub source: OsString,
     /// Such as `compute_90`.
     pub arch: OsString,
     pub relocatable: bool,
@@ -164,6 +165,9 @@ impl Unit {
             .into_iter()
             .chain(limit);
         Some(Self {
+            source: flag_value(words, "--orig_src_file_name")
+                .unwrap_or_default()
+                .into(),
             arch: arch.into(),
             relocatable,
             targets: Targets::new(arch.to_str()?, flags.map(OsString::from).collect()),

@@ -141,6 +141,9 @@ fn ccache_is_told_of_all_that_steers_cbank() {
     let with_output = "cd build && cbank ccache nvcc -dc ../src/lookup.cu -o ../src/lookup.o";
     workshop.write("src/lookup.o", "");
     assert_eq!(workshop.says(with_output, 0), key(""));
+    workshop.write("build/flags", "-arch=sm_90 -dc ../src/lookup.cu");
+    let from_a_file = workshop.says("cd build && cbank ccache nvcc -optf flags", 0);
+    assert_eq!(from_a_file, key(""));
     let distinct = std::collections::BTreeSet::from_iter(&keys);
     assert_eq!(distinct.len(), keys.len(), "{keys:?}");
     assert!(workshop.temporary_files().is_empty());
@@ -164,6 +167,21 @@ fn a_cache_that_cannot_work_is_named() {
         &text,
         &["warning: ccache runs cbank", "cbank ccache nvcc", MOVED],
     );
+}
+
+/// ccache would serve staged code to a later build that has the default settings.
+#[test]
+fn ccache_in_front_of_cbank_gets_no_staged_code_to_keep() {
+    let workshop = Workshop::with_example();
+    workshop.install("ccache", "\"$@\"; exit");
+    workshop.copy("examples/substitute.toml", "cbank.toml");
+    let build = "ccache cbank nvcc -ptx substitute.cu";
+    for setting in ["", "CBANK_PLACE=shared"] {
+        let text = workshop.says(&format!("{setting} {build}"), 0);
+        assert_has(&text, &["nothing is staged", "(4 global)"]);
+    }
+    let text = workshop.says(&format!("cbank tune --build '{build}' --run true"), 2);
+    assert_has(&text, &["would keep a trial's code"]);
 }
 
 #[test]
