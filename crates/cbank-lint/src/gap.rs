@@ -1,6 +1,6 @@
 //! Code that could not be checked.
 
-use crate::wording::count;
+use cbank_text::count;
 
 /// Why some of a readable input's code could not be checked.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -41,7 +41,6 @@ mod rules;
 mod screen;
 mod subject;
 mod watch;
-pub mod wording;
 
 pub use baseline::Baseline;
 pub use error::Error;

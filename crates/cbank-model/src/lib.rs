@@ -8,12 +8,14 @@ mod occupancy;
 mod placement;
 mod profile;
 mod profile_file;
+mod served;
 mod warp;
 
 pub use cost::Access;
 pub use occupancy::{register_ceiling, register_floor};
 pub use placement::Placement;
 pub use profile::{Caution, Cliff, Profile};
+pub use served::Served;
 pub use warp::{Sm, Sum, WarpCost};
 
 /// The threads that read together.

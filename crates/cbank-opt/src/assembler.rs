@@ -111,7 +111,7 @@ impl Assembler for Ptxas {
             let mut command = Command::new(&self.program);
             command.args(flags).args(["-v", "-lineinfo", "-o"]);
             let finished =
-                cbank_process::output(command.args([&output, &input])).map_err(describe)?;
+                cbank_system::capture(command.args([&output, &input])).map_err(describe)?;
             let log = String::from_utf8_lossy(&finished.stderr).into_owned();
             if finished.status.success() {
                 let cubin = fs::read(&output).map_err(describe)?;

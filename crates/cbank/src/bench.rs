@@ -7,14 +7,14 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use cbank_bench::{Gpu, Measurements, Progress, Report, Validation};
+use cbank_compile::{ProfileFile, files};
 use cbank_model::Profile;
-use cbank_opt::Options;
+use cbank_system::Output;
 use indicatif::{ProgressBar, ProgressFinish};
+use log::{info, warn};
 use serde::de::DeserializeOwned;
 
-use crate::output::Output;
-use crate::settings::ProfileFile;
-use crate::{files, terminal};
+use crate::terminal;
 
 const MEASUREMENTS: &str = "measurements.json";
 const REPORT: &str = "report.html";
@@ -52,18 +52,15 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let folder = &arguments.output;
-    // Whatever can fail does so before the wait.
-    let mut options = Options::default();
-    if arguments.validate {
-        options.profile = arguments.profile.read()?;
-    }
+    // A mistake should show before the long run.
+    let profile = (arguments.validate.then(|| arguments.profile.costs())).transpose()?;
     protect_other_files(folder, arguments.validate)?;
     let mut gpu = Gpu::open(arguments.device)?;
     fs::create_dir_all(folder)
         .with_context(|| format!("cannot make the folder {}", folder.display()))?;
-    match arguments.validate {
-        true => validate(&mut gpu, options.costs(), arguments.seed, folder),
-        false => measure(&mut gpu, folder),
+    match profile {
+        Some(profile) => validate(&mut gpu, &profile, arguments.seed, folder),
+        None => measure(&mut gpu, folder),
     }
 }
 
@@ -104,7 +101,7 @@ fn measure(gpu: &mut Gpu, folder: &Path) -> Result<ExitCode> {
     write(folder, REPORT, &report.to_html())?;
     write(folder, PROFILE, &measurements.profile().to_json())?;
     if measurements.is_noisy() {
-        terminal::say("warning: the run was noisy, so its profile may mislead");
+        warn!("the run was noisy, so its profile may mislead");
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -118,9 +115,8 @@ fn validate(gpu: &mut Gpu, profile: &Profile, seed: u64, folder: &Path) -> Resul
 
 /// A report quotes the device's name, which may come from a profile file.
 fn print(report: &Report) -> Result<()> {
-    let text = format!("{report}\n");
-    let lines = text.lines().map(|line| terminal::plain(line) + "\n");
-    Ok(terminal::print(&String::from_iter(lines))?)
+    let text = terminal::plain_lines(&format!("{report}\n"));
+    Ok(terminal::print(&text)?)
 }
 
 fn with_progress_bar<T>(work: impl FnOnce(Progress) -> T) -> T {
@@ -134,6 +130,6 @@ fn with_progress_bar<T>(work: impl FnOnce(Progress) -> T) -> T {
 fn write(folder: &Path, name: &str, contents: &str) -> Result<()> {
     let path = folder.join(name);
     Output::new(&path).write(contents.as_bytes())?;
-    terminal::say(format_args!("wrote {}", path.display()));
+    info!("wrote {}", path.display());
     Ok(())
 }

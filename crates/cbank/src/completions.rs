@@ -3,10 +3,9 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::CommandFactory;
 use clap_complete::Shell;
 
-use crate::{Cli, terminal};
+use crate::terminal;
 
 /// Print a completion script for a shell
 #[derive(clap::Args)]
@@ -18,10 +17,10 @@ pub struct Arguments {
     shell: Shell,
 }
 
-pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+pub fn run(arguments: &Arguments, mut cli: clap::Command) -> Result<ExitCode> {
     // The generator panics if it cannot write, as to a closed pipe.
     let mut script = Vec::new();
-    clap_complete::generate(arguments.shell, &mut Cli::command(), "cbank", &mut script);
+    clap_complete::generate(arguments.shell, &mut cli, "cbank", &mut script);
     terminal::print(&String::from_utf8(script)?)?;
     Ok(ExitCode::SUCCESS)
 }

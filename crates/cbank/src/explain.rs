@@ -4,9 +4,10 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use cbank_lint::Rule;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use cbank_text::table;
 
-use crate::{table, terminal};
+use crate::terminal;
+use crate::values::rule_parser;
 
 /// Say what a rule finds, why that matters, and how to fix it
 #[derive(clap::Args)]
@@ -19,19 +20,13 @@ pub struct Arguments {
     rule: Option<Rule>,
 }
 
-/// Lets clap list the rules in `--help`, and suggest one for a typing error.
-pub fn rule_parser() -> impl TypedValueParser<Value = Rule> {
-    PossibleValuesParser::new(Rule::ALL.iter().map(|rule| rule.name()))
-        .try_map(|name| Rule::named(&name).ok_or("no rule has this name"))
-}
-
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let row = |rule: &Rule| [rule.name(), rule.summary()].map(String::from);
     match arguments.rule {
         Some(rule) => terminal::print(rule.page())?,
         None => terminal::print(&table::columns(
             &Vec::from_iter(Rule::ALL.iter().map(row)),
-            0,
+            ..0,
         ))?,
     }
     Ok(ExitCode::SUCCESS)

@@ -5,33 +5,23 @@ mod check;
 mod completions;
 mod cost;
 mod explain;
-mod files;
 mod format;
-mod inputs;
 mod inspect;
 mod nvcc;
 mod optimize;
-mod output;
-mod plan_file;
 mod program;
-mod report;
-mod settings;
-mod table;
+mod status;
 mod terminal;
-mod tools;
 mod tune;
+mod values;
 mod watch;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use cbank_process::Scratch;
-use clap::{Parser, Subcommand};
-
-/// The exit status when there are warnings or errors.
-const FINDINGS: u8 = 1;
-/// The exit status when cbank could not do what was asked.
-const FAILURE: u8 = 2;
+use cbank_compile::launcher::hook;
+use cbank_system::Scratch;
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Speeds up CUDA programs that read constant memory, with no source change.
 #[derive(Parser)]
@@ -60,23 +50,24 @@ enum Verb {
 
 fn main() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().collect();
+    terminal::start_logging();
     run(&arguments).unwrap_or_else(|error| {
         terminal::error(&error);
-        ExitCode::from(FAILURE)
+        ExitCode::from(status::FAILURE)
     })
 }
 
 fn run(arguments: &[OsString]) -> anyhow::Result<ExitCode> {
-    if let Some(folder) = nvcc::hook::job_folder(arguments) {
+    if let Some(folder) = hook::job_folder(arguments) {
         let _scratch = Scratch::open()?;
-        return nvcc::hook::run(&folder, &arguments[1..]);
+        return hook::run(&folder, &arguments[1..]);
     }
     let (own, compiler) = nvcc::split_command_line(arguments);
     let verb = Cli::parse_from(own).verb;
     let _scratch = Scratch::open()?;
     match verb {
-        Verb::Nvcc(arguments) => nvcc::run(arguments, compiler),
-        Verb::Optimize(arguments) => optimize::run(arguments),
+        Verb::Nvcc(arguments) => nvcc::run(arguments, &compiler),
+        Verb::Optimize(arguments) => optimize::run(&arguments),
         Verb::Tune(arguments) => tune::run(&arguments),
         Verb::Inspect(arguments) => inspect::run(&arguments),
         Verb::Check(arguments) => check::run(&arguments),
@@ -84,6 +75,6 @@ fn run(arguments: &[OsString]) -> anyhow::Result<ExitCode> {
         Verb::Cost(arguments) => cost::run(&arguments),
         Verb::Bench(arguments) => bench::run(&arguments),
         Verb::Explain(arguments) => explain::run(&arguments),
-        Verb::Completions(arguments) => completions::run(&arguments),
+        Verb::Completions(arguments) => completions::run(&arguments, Cli::command()),
     }
 }

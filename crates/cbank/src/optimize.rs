@@ -4,15 +4,14 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, anyhow, ensure};
-use cbank_opt::{ErrorKind, Optimized, Options, Ptxas};
-use cbank_ptx::{Linkage, Module, Space};
+use anyhow::{Result, ensure};
+use cbank_compile::plan_file::Provenance;
+use cbank_compile::toolkit::{Backend, Nvcc, Validator};
+use cbank_compile::{Compiler, OnFailure, Request, Settings, files, report};
+use cbank_system::Output;
+use log::warn;
 
-use crate::output::Output;
-use crate::plan_file::{Provenance, Usage};
-use crate::settings::Settings;
-use crate::tools::{self, Nvcc, Targets};
-use crate::{files, report, terminal};
+use crate::terminal;
 
 /// Rewrite one .ptx or .cu file, and print what was done with each table
 #[derive(clap::Args)]
@@ -34,7 +33,7 @@ pub struct Arguments {
     #[arg(long)]
     relocatable: bool,
 
-    /// Do not ask ptxas, even if there is one. Registers and spills then go unchecked
+    /// Do not ask ptxas, even if there is one. The driver's compiler validates instead, if there is one
     #[arg(long)]
     no_ptxas: bool,
 
@@ -43,46 +42,54 @@ pub struct Arguments {
     flags: Vec<OsString>,
 }
 
-pub fn run(arguments: Arguments) -> Result<ExitCode> {
-    let mut options = arguments.settings.options()?;
-    let plan_file = arguments.settings.plan.open(&arguments.input)?;
-    let is_source = arguments.input.extension().is_some_and(|it| it == "cu");
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let Arguments { input, flags, .. } = arguments;
+    let compiler = Compiler::new(&arguments.settings, input)?;
+    let is_source = input.extension().is_some_and(|it| it == "cu");
     ensure!(
-        is_source || arguments.flags.is_empty(),
+        is_source || flags.is_empty(),
         "flags after `--` are for nvcc, so they need a .cu file"
     );
-    let path = arguments.input.display();
     let nvcc = is_source.then(Nvcc::find).transpose()?;
     let is_dash = |path: &&Path| *path == Path::new("-");
     let file = arguments.output.as_deref().filter(|it| !is_dash(it));
     let file = file.map(Output::new);
     for output in file.into_iter().chain([Output::stdout()]) {
-        protect_inputs(output, &arguments, &plan_file.path, nvcc.as_ref())?;
+        protect_inputs(output, arguments, &compiler.plan_file.path, nvcc.as_ref())?;
     }
-    let (ptx, name) = match &nvcc {
-        Some(nvcc) => (
-            nvcc.compile_to_ptx(&arguments.input, &arguments.flags)?,
-            format!("the PTX of {path}"),
-        ),
-        None => (files::read_ptx(&arguments.input)?, path.to_string()),
+    let (ptx, name, provenance, mut backend);
+    if let Some(nvcc) = &nvcc {
+        (ptx, name) = (
+            nvcc.compile_to_ptx(input, flags)?,
+            format!("the PTX of {}", input.display()),
+        );
+        let first = Backend::of_source(nvcc, input, flags)?.into_iter().next();
+        (provenance, backend) = (Provenance::Source(input), first.unwrap_or_default().1);
+        backend.relocatable |= arguments.relocatable;
+    } else {
+        (ptx, name) = (files::read_ptx(input)?, input.display().to_string());
+        (provenance, backend) = (
+            Provenance::Compiled(input),
+            Backend::of_ptx(&ptx, arguments.relocatable),
+        );
+    }
+    if arguments.no_ptxas {
+        backend.validator = Validator::Driver;
+    }
+    let request = Request {
+        ptx: &ptx,
+        provenance,
+        backend: &backend,
     };
-    let module = Module::parse(&ptx).map_err(|error| locate(&name, &error.into()))?;
-    let build = match &nvcc {
-        Some(nvcc) => Build::of_source(nvcc, &arguments.input, &arguments.flags)?,
-        None => Build::of_ptx(&module, arguments.relocatable),
-    };
-    options.tuning = plan_file.entries_for(match is_source {
-        true => Provenance::Source(&arguments.input),
-        false => Provenance::Compiled(&arguments.input, &ptx),
-    });
-    options.relocatable = arguments.relocatable || build.relocatable;
-    let ptxas = build.ptxas.filter(|_| !arguments.no_ptxas);
-    let optimized = optimize_module(&module, &options, ptxas.as_ref());
-    let optimized = optimized.map_err(|error| locate(&name, &error))?;
+    let compiled = compiler.compile(&request, OnFailure::Stop);
+    let compiled = compiled.map_err(|failure| failure.located(&name))?;
 
-    plan_file.warn_of_stale_entries(&Usage::of(&options.tuning, &optimized.plan));
-    let table = report::table(&optimized.plan);
-    let ptx = as_ptxas_reads(&optimized.ptx);
+    let stale = (compiled.usage.iter()).flat_map(|it| compiler.plan_file.stale_entries(it));
+    for warning in compiled.warnings.into_iter().chain(stale) {
+        warn!("{warning}");
+    }
+    let table = report::table(&compiled.plan);
+    let ptx = files::as_ptxas_reads(&compiled.ptx.unwrap_or(ptx));
     match file {
         Some(file) => file.write(ptx.as_bytes())?,
         None if arguments.output.is_some() => terminal::print(&ptx)?,
@@ -110,109 +117,4 @@ fn protect_inputs(
         Some(nvcc) => output.refuse_inputs(nvcc.inputs(&arguments.input, &arguments.flags)?),
         None => Ok(()),
     }
-}
-
-/// An error in the form `file:line: cause`.
-pub fn locate(name: &str, error: &cbank_opt::Error) -> anyhow::Error {
-    let line = error
-        .line()
-        .map_or(String::new(), |line| format!(":{line}"));
-    anyhow!("{name}{line}: {}", error.message())
-}
-
-/// Undoes what an editor or NVRTC's buffer adds. ptxas refuses all but ASCII, even in a comment or a path.
-fn as_ptxas_reads(ptx: &str) -> String {
-    let mut text = String::with_capacity(ptx.len());
-    for line in ptx.split_inclusive('\n') {
-        for character in line.chars() {
-            match character {
-                '\u{feff}' | '\0' => {}
-                '\r' if line.ends_with("\r\n") => {}
-                _ if character.is_ascii() => text.push(character),
-                _ if character.is_whitespace() => text.push(' '),
-                // As nvcc spells a path.
-                _ => text.extend(
-                    character
-                        .to_string()
-                        .bytes()
-                        .map(|it| format!("\\{it:03o}")),
-                ),
-            }
-        }
-    }
-    text
-}
-
-/// How the real build assembles a module.
-struct Build {
-    relocatable: bool,
-    ptxas: Option<Ptxas>,
-}
-
-impl Build {
-    fn of_source(nvcc: &Nvcc, source: &Path, flags: &[OsString]) -> Result<Self> {
-        let steps = nvcc.dry_run(&[flags, &["-c".into(), source.into()]].concat())?;
-        let unit = steps.units.first();
-        Ok(Self {
-            relocatable: unit.is_some_and(|unit| unit.relocatable),
-            ptxas: unit.map(|unit| unit.targets.assembler(nvcc.beside("ptxas"))),
-        })
-    }
-
-    fn of_ptx(module: &Module, relocatable: bool) -> Self {
-        let whole = Targets::new(module.target, Vec::new());
-        let separate = Targets::new(module.target, vec!["--compile-only".into()]);
-        let ptxas = tools::find("ptxas").ok().map(|program| match () {
-            () if !relocatable && !module.needs_linking() => whole.assembler(program),
-            () if relocatable || has_imports(module) => separate.assembler(program),
-            // clang exports every function, so this may be either, and the limits have to hold in both.
-            () => separate.add_as_forecasts(whole.assembler(program)),
-        });
-        Self { relocatable, ptxas }
-    }
-}
-
-/// Whether it uses anything that neither it nor the driver defines.
-fn has_imports(module: &Module) -> bool {
-    let is_in_driver = |name| matches!(name, "vprintf" | "malloc" | "free" | "__assertfail");
-    module
-        .variables
-        .iter()
-        .any(|it| it.linkage == Linkage::Extern && it.space != Space::Shared)
-        || module
-            .functions
-            .iter()
-            .any(|it| it.body.is_none() && !is_in_driver(it.name))
-}
-
-pub fn optimize(
-    ptx: &str,
-    options: &Options,
-    ptxas: Option<&Ptxas>,
-) -> Result<Optimized, cbank_opt::Error> {
-    optimize_module(&Module::parse(ptx)?, options, ptxas)
-}
-
-/// A ptxas that is too old or too new for the module is as good as none.
-fn optimize_module(
-    module: &Module,
-    options: &Options,
-    ptxas: Option<&Ptxas>,
-) -> Result<Optimized, cbank_opt::Error> {
-    let is_mismatch = |error: &cbank_opt::Error| {
-        let causes = ["Unsupported .version", "option 'gpu-name'"];
-        let is_rejection = matches!(
-            error.kind(),
-            ErrorKind::InputRejected | ErrorKind::RewriteRejected
-        );
-        is_rejection && causes.iter().any(|it| error.message().contains(it))
-    };
-    match ptxas.map(|ptxas| cbank_opt::optimize_module(module, options, Some(ptxas))) {
-        Some(Err(error)) if is_mismatch(&error) => {
-            terminal::say(format_args!("going on without ptxas: {error}"))
-        }
-        Some(result) => return result,
-        None => {}
-    }
-    cbank_opt::optimize_module(module, options, None)
 }

@@ -1,9 +1,10 @@
 //! Writing to the terminal.
 
-use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 
-pub use cbank_lint::wording::{count, grouped, plain};
+use cbank_compile::report::VERBATIM;
+use cbank_text::plain;
+use log::{Level, LevelFilter, Log, Metadata, Record};
 
 /// Writes to standard output. A reader that has seen enough, such as `head`, is no error.
 pub fn print(text: &str) -> io::Result<()> {
@@ -23,11 +24,40 @@ pub fn print_aside(text: &str) {
     let _ = io::stderr().write_all(text.as_bytes());
 }
 
-/// Writes one line of cbank's own to standard error.
-pub fn say(message: impl Display) {
-    print_aside(&format!("cbank: {}\n", plain(&message.to_string())));
+/// Text with each of its lines made safe for the terminal.
+pub fn plain_lines(text: &str) -> String {
+    text.lines().map(|line| plain(line) + "\n").collect()
 }
 
+/// Prints an error, whatever the log level.
 pub fn error(error: &anyhow::Error) {
-    say(format_args!("error: {error:#}"));
+    print_aside(&format!("cbank: error: {}\n", plain(&format!("{error:#}"))));
+}
+
+/// Sends every crate's messages to standard error.
+pub fn start_logging() {
+    log::set_logger(&Logger).expect("no logger is set before `main`");
+    log::set_max_level(LevelFilter::Info);
+}
+
+struct Logger;
+
+impl Log for Logger {
+    fn enabled(&self, metadata: &Metadata) -> bool {
+        metadata.target().starts_with("cbank")
+    }
+
+    fn log(&self, record: &Record) {
+        let text = record.args().to_string();
+        let label = match record.level() {
+            _ if !self.enabled(record.metadata()) => return,
+            _ if record.target() == VERBATIM => return print_aside(&plain_lines(&text)),
+            Level::Error => "error: ",
+            Level::Warn => "warning: ",
+            _ => "",
+        };
+        print_aside(&format!("cbank: {label}{}\n", plain(&text)));
+    }
+
+    fn flush(&self) {}
 }

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use cbank_text::table::columns;
+
 use super::Report;
 
 impl fmt::Display for Report {
@@ -12,16 +14,8 @@ impl fmt::Display for Report {
         }
         for table in &self.tables {
             writeln!(out, "\n{}\n{}", table.title, table.caption)?;
-            let cells = table.cells();
-            for row in &cells {
-                for (column, cell) in row.iter().enumerate() {
-                    let widths = cells.iter().map(|row| row[column].len());
-                    match (column, widths.max().unwrap_or(0)) {
-                        (0, width) => write!(out, "    {cell:width$}")?,
-                        (_, width) => write!(out, "  {cell:>width$}")?,
-                    }
-                }
-                writeln!(out)?;
+            for line in columns(&table.cells(), 1..).lines() {
+                writeln!(out, "    {line}")?;
             }
         }
         Ok(())

@@ -1,9 +1,9 @@
 //! The report as SARIF 2.1.0.
 
+use cbank_text::plain;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use crate::wording::plain;
 use crate::{Finding, Report, Rule};
 
 const SCHEMA: &str =

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use annotate_snippets::{AnnotationKind, Element, Group, Level, Origin, Renderer, Snippet};
+use cbank_text::{count, plain, plain_in_place};
 
 use crate::finding::Label;
-use crate::wording::{count, plain};
 use crate::{Finding, Report, Severity};
 
 /// The lines of each source file that a label names, or none if it cannot be read.
@@ -136,10 +136,10 @@ fn excerpts(finding: &Finding, file: &str, sources: &Sources) -> Vec<Element<'st
             .and_then(|lines| lines.get(previous))
             .filter(|_| number == previous + 2)
         {
-            Some(between) => text += &format!("\n{}\n", printable(between)),
+            Some(between) => text += &format!("\n{}\n", plain_in_place(between)),
             None => text += &"\n".repeat(number - previous),
         }
-        let line = printable(line);
+        let line = plain_in_place(line);
         for (kind, label) in labels {
             let Range { start, end } = underline(&line, label);
             annotations.push(
@@ -155,11 +155,6 @@ fn excerpts(finding: &Finding, file: &str, sources: &Sources) -> Vec<Element<'st
         .line_start(first)
         .annotations(annotations);
     [snippet.into()].into_iter().chain(unquoted).collect()
-}
-
-/// Keeps one character for each, so that columns hold.
-fn printable(line: &str) -> String {
-    line.replace(|c: char| c.is_control() && c != '\t', "\u{fffd}")
 }
 
 /// The label's word with its subscripts, or else the statement at its column, or else the whole line.

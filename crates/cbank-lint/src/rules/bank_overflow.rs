@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 
 use cbank_binary::{BANK_BYTES, Layout, Symbol, demangle, link_totals};
+use cbank_text::grouped;
 
 use super::Bank;
-use crate::wording::grouped;
 use crate::{Finding, Rule, Severity};
 
 const NOTE_FROM_PERCENT: u64 = 90;

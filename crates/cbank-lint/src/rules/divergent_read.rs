@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use cbank_binary::short_name;
 use cbank_opt::{Plan, PlannedRead};
 use cbank_ptx::{Error, Space};
+use cbank_text::count;
 
 use super::reads::{By, Group, Read, groups};
 use super::severity_of;
 use crate::finding::Label;
 use crate::subject::{Site, Subject};
-use crate::wording::count;
 use crate::{Finding, Rule, Severity};
 
 /// How many moves and conversions may lie between a copy's load and its store.

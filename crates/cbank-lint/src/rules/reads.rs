@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use cbank_binary::{REWRITE_MARKER, demangle, table_name};
 use cbank_opt::{Placement, Plan, PlannedRead};
 use cbank_ptx::{Error, Instruction, Space};
+use cbank_text::{count, grouped};
 
 use crate::finding::Label;
 use crate::subject::{Site, Subject};
-use crate::wording::{count, grouped};
 use crate::{Finding, Rule, Severity};
 
 const CALL_SITES_SHOWN: usize = 3;

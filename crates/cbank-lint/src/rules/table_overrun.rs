@@ -3,10 +3,10 @@
 use cbank_binary::short_name;
 use cbank_opt::{Plan, PlannedRead};
 use cbank_ptx::Error;
+use cbank_text::grouped;
 
 use super::reads::{By, Group, groups};
 use crate::subject::Subject;
-use crate::wording::grouped;
 use crate::{Finding, Rule, Severity};
 
 pub(super) fn concerns(read: &PlannedRead) -> bool {

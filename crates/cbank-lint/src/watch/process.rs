@@ -2,13 +2,13 @@
 
 use std::rc::Rc;
 
+use cbank_text::count;
 use cbank_trace::{Access, Action, Blind, Coverage, Event, Timeline};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::summary::Usage;
 use super::tally::{Hit, Tally};
 use super::{Judge, clobbered_upload, racing_upload, unwritten_symbol};
-use crate::wording::count;
 
 const UNSEEN: &str = "part of this process could not be followed, and may make it right";
 

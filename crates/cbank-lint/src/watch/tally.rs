@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
+use cbank_text::count;
 use cbank_trace::{Access, Origin, Symbol, Upload};
 
-use crate::wording::count;
 use crate::{Finding, Rule, Severity};
 
 /// The most that kernel parameters may total on every GPU and toolkit.

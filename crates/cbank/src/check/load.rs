@@ -4,16 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use cbank_binary::{Arch, Entry, EntryKind, Layout, Unit};
+use cbank_compile::inputs::{Build, Input, describe, origin};
+use cbank_compile::plan_file::{Provenance, Usage};
+use cbank_compile::toolkit::{Backend, Nvcc};
+use cbank_compile::{Compiled, Compiler, Failure, OnFailure, Request, files};
 use cbank_lint::{Bank, Finding, Gap};
-use cbank_opt::{ErrorKind, Options, Plan, Ptxas};
+use cbank_opt::ErrorKind;
+use log::warn;
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
-use crate::inputs::{Build, Input, describe, origin};
-use crate::plan_file::{PlanSetting, Provenance, Usage};
 use crate::program::DeviceFile;
-use crate::tools::Nvcc;
-use crate::{files, optimize};
 
 #[derive(Default)]
 pub struct File {
@@ -45,9 +46,6 @@ struct Checked {
     usage: Usage,
 }
 
-/// Gives the options for a module's PTX.
-type OptionsFor<'o> = &'o (dyn Fn(&str) -> Options + Sync);
-
 struct CheckedUnit {
     origin: String,
     layouts: Vec<Layout>,
@@ -55,19 +53,9 @@ struct CheckedUnit {
     is_only_lto_ir: bool,
 }
 
-pub fn file(input: &Input, options: &Options, plan: &PlanSetting) -> Result<File> {
-    let plan_file = plan.open(input.path)?;
-    let options = |ptx: &str| {
-        let mut options = options.clone();
-        options.tuning = plan_file.entries_for(match (&input.build, input.binary.is_linked) {
-            (Some(_), _) => Provenance::Source(input.path),
-            (None, false) => Provenance::Compiled(input.path, ptx),
-            (None, true) => Provenance::Linked(input.path, ptx),
-        });
-        options
-    };
+pub fn file(input: &Input, compiler: &Compiler) -> Result<File> {
     let units = input.binary.units.par_iter().enumerate();
-    let units = units.map(|(index, unit)| check_unit(input, index, unit, &options));
+    let units = units.map(|(index, unit)| check_unit(input, index, unit, compiler));
     // Of several errors, a parallel `collect` would keep whichever came first in time.
     let units: Vec<CheckedUnit> = units
         .collect::<Vec<_>>()
@@ -100,7 +88,9 @@ pub fn file(input: &Input, options: &Options, plan: &PlanSetting) -> Result<File
         );
     }
     if has_ptx && file.gaps.is_empty() {
-        plan_file.warn_of_stale_entries(&usage);
+        for warning in compiler.plan_file.stale_entries(&usage) {
+            warn!("{warning}");
+        }
     }
     Ok(file)
 }
@@ -109,7 +99,7 @@ fn check_unit(
     input: &Input,
     index: usize,
     unit: &Unit,
-    options: OptionsFor,
+    compiler: &Compiler,
 ) -> Result<CheckedUnit> {
     let origin = origin(&input.path.to_string_lossy(), unit);
     let of_kind = |kind| Vec::from_iter(unit.entries.iter().filter(|entry| entry.kind() == kind));
@@ -120,10 +110,18 @@ fn check_unit(
             true => origin.clone(),
             false => format!("{origin} (unit {}, {} PTX)", index + 1, entry.arch()),
         };
-        check_ptx(&origin, &name, &entry.text()?, options, None)
+        let request = Request {
+            ptx: &entry.text()?,
+            provenance: match input.binary.is_linked {
+                true => Provenance::Linked(input.path),
+                false => Provenance::Compiled(input.path),
+            },
+            backend: &Backend::default(),
+        };
+        check_ptx(&origin, &name, &request, compiler)
     };
     let modules = match &input.build {
-        Some(build) => check_build(input, build, options)?,
+        Some(build) => check_build(input, build, compiler)?,
         None => (ptx.par_iter())
             .map(|entry| check_entry(entry).with_context(|| describe(index, unit, entry)))
             .collect::<Result<_>>()?,
@@ -143,52 +141,41 @@ fn check_unit(
 }
 
 /// Checks a source's PTX with the ptxas lines of its own build, as `cbank nvcc` would plan it.
-fn check_build(input: &Input, build: &Build, options: OptionsFor) -> Result<Vec<Checked>> {
-    let nvcc = Nvcc::find()?;
-    let steps = nvcc.dry_run(&[build.flags, &["-c".into(), input.path.into()]].concat())?;
-    let origin = input.path.to_string_lossy();
+fn check_build(input: &Input, build: &Build, compiler: &Compiler) -> Result<Vec<Checked>> {
+    let backends = Backend::of_source(&Nvcc::find()?, input.path, build.flags)?;
+    let (origin, unknown) = (input.path.to_string_lossy(), Backend::default());
     let check = |path: &std::path::PathBuf| {
-        let text = files::read_ptx(path)?;
-        let arch = Arch::from_name(cbank_ptx::Module::parse(&text)?.target);
-        let mut units = steps.units.iter();
-        let unit = units.find(|unit| Arch::from_name(&unit.arch.to_string_lossy()) == arch);
-        let ptxas = unit.map(|unit| unit.targets.assembler(nvcc.beside("ptxas")));
-        check_ptx(
-            &origin,
-            &format!("{origin} (PTX)"),
-            &text,
-            options,
-            ptxas.as_ref(),
-        )
+        let ptx = &files::read_ptx(path)?;
+        let arch = Arch::from_name(cbank_ptx::Module::parse(ptx)?.target);
+        let backend = backends.iter().find(|it| it.0 == arch);
+        let request = Request {
+            ptx,
+            provenance: Provenance::Source(input.path),
+            backend: backend.map_or(&unknown, |it| &it.1),
+        };
+        check_ptx(&origin, &format!("{origin} (PTX)"), &request, compiler)
     };
     build.ptx_files.par_iter().map(check).collect()
 }
 
-fn check_ptx(
-    input: &str,
-    name: &str,
-    text: &str,
-    options: OptionsFor,
-    ptxas: Option<&Ptxas>,
-) -> Result<Checked> {
-    let options = &options(text);
-    let mut checked = Checked::default();
-    let mut plan = Plan::default();
-    if cbank_lint::is_debug_build(text) {
+fn check_ptx(input: &str, name: &str, request: &Request, compiler: &Compiler) -> Result<Checked> {
+    let (mut checked, mut compiled) = (Checked::default(), Compiled::default());
+    if cbank_lint::is_debug_build(request.ptx) {
         checked.gap = Some(Gap::DebugBuild);
         return Ok(checked);
     }
-    if !options.tuning.is_empty() || cbank_lint::needs_plan(text) {
-        match optimize::optimize(text, options, ptxas) {
-            Ok(optimized) => plan = optimized.plan,
-            Err(error) if error.kind() == ErrorKind::CannotSpill => {
+    if !compiler.plan_file.is_empty() || cbank_lint::needs_plan(request.ptx) {
+        match compiler.compile(request, OnFailure::Stop) {
+            Err(Failure::Optimizer(error)) if error.kind() == ErrorKind::CannotSpill => {
                 checked.gap = Some(Gap::NoPlan(error.message().to_owned()));
             }
-            Err(error) => return Err(error.into()),
+            result => compiled = result?,
         }
     }
-    checked.findings = cbank_lint::check_ptx(input, name, text, options, &plan)?;
-    checked.usage = Usage::of(&options.tuning, &plan);
+    compiled.warnings.iter().for_each(|it| warn!("{it}"));
+    let (options, plan) = (compiler.options_for(request), compiled.plan);
+    checked.findings = cbank_lint::check_ptx(input, name, request.ptx, &options, &plan)?;
+    checked.usage = compiled.usage.unwrap_or_default();
     checked.spilled = plan.spilled.into_iter().map(|it| it.table).collect();
     Ok(checked)
 }

@@ -8,16 +8,17 @@ use std::process::ExitCode;
 use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
+use cbank_compile::inputs::Inputs;
+use cbank_compile::{Compiler, PlanSetting, ProfileFile, Settings};
 use cbank_lint::{Baseline, Report, Rule};
-use cbank_opt::Options;
+use cbank_system::Output;
+use log::info;
 
-use crate::explain::rule_parser;
 use crate::format::{Format, wants_colour};
-use crate::inputs::Inputs;
-use crate::output::Output;
-use crate::plan_file::PlanSetting;
 use crate::program::Program;
-use crate::{FAILURE, FINDINGS, settings, terminal};
+use crate::status::{FAILURE, FINDINGS};
+use crate::terminal;
+use crate::values::rule_parser;
 use load::File;
 
 const AFTER_HELP: &str = "\
@@ -46,7 +47,7 @@ pub struct Arguments {
     block: Option<String>,
 
     #[command(flatten)]
-    profile: settings::ProfileFile,
+    profile: ProfileFile,
 
     #[command(flatten)]
     plan: PlanSetting,
@@ -68,9 +69,13 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let mut options = Options::default();
-    options.block = settings::block(arguments.block.as_deref())?;
-    options.profile = arguments.profile.read()?;
+    let settings = Settings {
+        block: arguments.block.clone(),
+        profile: arguments.profile.clone(),
+        plan: arguments.plan.clone(),
+        ..Settings::default()
+    };
+    settings.options()?;
     // A mistake in it should show before a long compilation.
     let mut baseline = match &arguments.baseline {
         Some(path) if !arguments.write_baseline => Some(read_baseline(path)?),
@@ -90,7 +95,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 
     let outcome = (arguments.inputs).read_each(&["-lineinfo"], |input| {
         new_baseline.map_or(Ok(()), |it| it.refuse_inputs([input.path]))?;
-        load::file(input, &options, &arguments.plan)
+        load::file(input, &Compiler::new(&settings, input.path)?)
     })?;
     let mut report = report_on(&outcome.files);
     for (path, cause) in &outcome.failures {
@@ -105,7 +110,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         );
         let json = baseline.insert(Baseline::of(&report)).to_json();
         Output::new(path).write(json.as_bytes())?;
-        terminal::say(format_args!("wrote {}", path.display()));
+        info!("wrote {}", path.display());
     }
     if let Some(baseline) = &baseline {
         report.subtract(baseline);

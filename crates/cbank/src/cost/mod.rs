@@ -9,14 +9,15 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use cbank_binary::Arch;
-use cbank_model::{BANK_BYTES, Placement, Profile, Sm, WarpCost};
-use cbank_opt::Options;
+use cbank_compile::{ProfileFile, files};
+use cbank_model::{BANK_BYTES, Placement, Served};
+use cbank_system::Output;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
-use crate::output::Output;
-use crate::settings::{Format, ProfileFile, parse_arch};
-use crate::{files, terminal};
+use crate::terminal;
+use crate::values::{Format, parse_arch};
 use pattern::{Line, Reads};
+use render::Answer;
 
 /// Work out what a read costs from each placement, given the addresses that lanes read
 #[derive(clap::Args)]
@@ -63,47 +64,17 @@ pub struct Arguments {
     format: Format,
 }
 
-/// All the warps, served from one placement.
-struct Served {
-    placement: Placement,
-    warps: Vec<WarpCost>,
-    shared_bytes: u64,
-    /// One read by every warp.
-    read_cycles: f64,
-    /// Every block's copy.
-    staging_cycles: f64,
-    total_cycles: f64,
-}
-
-struct Answer {
-    profile: Profile,
-    reads: Reads,
-    repeats: u32,
-    /// The placements that the table fits in.
-    served: Vec<Served>,
-}
-
-impl Answer {
-    fn best(&self) -> Placement {
-        let best = self
-            .served
-            .iter()
-            .min_by(|a, b| a.total_cycles.total_cmp(&b.total_cycles));
-        best.map_or(Placement::Constant, |best| best.placement)
-    }
-}
-
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     Output::stdout().refuse_inputs(arguments.profile.path())?;
-    let mut options = Options::default();
-    options.profile = arguments.profile.read()?;
-    let profile = options.costs().for_arch(
-        arguments
-            .arch
-            .map_or(options.costs().arch, |arch| arch.number),
-    );
+    let costs = arguments.profile.costs()?;
+    let profile = costs.for_arch(arguments.arch.map_or(costs.arch, |arch| arch.number));
     let reads = read_input(arguments)?;
-    let serve = |&placement: &Placement| serve(&profile, placement, &reads, arguments);
+    let serve = |&placement: &Placement| {
+        let (width, bytes) = (reads.width, reads.table_bytes);
+        let blocks = reads.warps.chunk_by(|a, b| a.block == b.block);
+        let blocks = blocks.map(|block| block.iter().map(|warp| &warp.lanes[..]));
+        Served::new(&profile, placement, width, bytes, arguments.one_sm, blocks)
+    };
     let answer = Answer {
         served: Placement::ALL.iter().filter_map(serve).collect(),
         repeats: arguments.reads,
@@ -146,32 +117,5 @@ fn read_input(arguments: &Arguments) -> Result<Reads> {
     parse(typed.collect()).or_else(|error| match &arguments.warps[..] {
         [only] if std::fs::metadata(only).is_ok_and(|it| !it.is_dir()) => parse_file(&only.into()),
         _ => Err(error),
-    })
-}
-
-fn serve(
-    profile: &Profile,
-    placement: Placement,
-    reads: &Reads,
-    arguments: &Arguments,
-) -> Option<Served> {
-    let empty_sm = || Sm::new(profile, placement, reads.width, reads.table_bytes);
-    let mut sm = empty_sm()?;
-    let (mut warps, mut staging_cycles) = (Vec::new(), 0.0);
-    for block in reads.warps.chunk_by(|a, b| a.block == b.block) {
-        if !arguments.one_sm {
-            sm = empty_sm()?;
-        }
-        staging_cycles += sm.staging_cycles();
-        warps.extend(block.iter().map(|warp| sm.read(&warp.lanes)));
-    }
-    let read_cycles: f64 = warps.iter().map(|warp| warp.throughput.total()).sum();
-    Some(Served {
-        placement,
-        warps,
-        shared_bytes: sm.shared_bytes(),
-        read_cycles,
-        staging_cycles,
-        total_cycles: f64::from(arguments.reads) * read_cycles + staging_cycles,
     })
 }

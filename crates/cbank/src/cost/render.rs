@@ -2,15 +2,32 @@
 
 use std::collections::BTreeSet;
 
-use cbank_model::{Placement, Sum, WarpCost};
+use cbank_model::{Placement, Profile, Served, Sum, WarpCost};
+use cbank_text::table::headed;
+use cbank_text::{count, plain};
 use serde_json::{Map, Value, json};
 
-use super::pattern::Warp;
-use super::{Answer, Served};
-use crate::table::headed;
-use crate::terminal::{count, plain};
+use super::pattern::{Reads, Warp};
 
 const INDENT: &str = "  ";
+
+pub struct Answer {
+    pub profile: Profile,
+    pub reads: Reads,
+    pub repeats: u32,
+    /// The placements that the table fits in.
+    pub served: Vec<Served>,
+}
+
+impl Answer {
+    fn best(&self) -> Placement {
+        let best = self.served.iter().min_by(|a, b| {
+            a.total_cycles(self.repeats)
+                .total_cmp(&b.total_cycles(self.repeats))
+        });
+        best.map_or(Placement::Constant, |best| best.placement)
+    }
+}
 
 fn distinct(warp: &Warp) -> usize {
     warp.lanes.iter().collect::<BTreeSet<_>>().len()
@@ -154,7 +171,7 @@ pub fn json(answer: &Answer) -> String {
         "width": answer.reads.width,
         "table_bytes": answer.reads.table_bytes,
         "warps": answer.reads.warps.iter().enumerate().map(warp).collect::<Vec<_>>(),
-        "total_cycles": by_placement(&|served| served.total_cycles.into()),
+        "total_cycles": by_placement(&|served| served.total_cycles(answer.repeats).into()),
         "best": answer.best().name(),
     });
     format!("{document:#}\n")

@@ -7,13 +7,14 @@ use anyhow::{Context, Result, ensure};
 use cbank_binary::{
     Access, Arch, Cubin, Entry, EntryKind, Kernel, Layout, Unit, demangle, explain_listing,
 };
+use cbank_compile::inputs::{Input, describe, origin};
+use cbank_compile::toolkit;
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Arguments, Format};
-use crate::inputs::{Input, describe, origin};
+use super::arguments::Arguments;
 use crate::program::DeviceFile;
-use crate::tools;
+use crate::values::Format;
 
 /// A file with more kernels than this, over all its architectures, is summarised.
 const MOST_KERNELS_LISTED: usize = 100;
@@ -191,7 +192,7 @@ fn disassemble(entry: &Entry, module: &Module, only_selected: bool) -> Result<Ve
     }
     let mut copy = tempfile::NamedTempFile::new()?;
     copy.write_all(&bytes)?;
-    let text = tools::disassemble(copy.path())?;
+    let text = toolkit::disassemble(copy.path())?;
 
     let selected: FxHashSet<_> = module.kernels().map(|kernel| &kernel.name).collect();
     let lines = explain_listing(&text, &cubin, &module.layout)?;

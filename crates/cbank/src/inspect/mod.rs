@@ -1,55 +1,21 @@
 //! `cbank inspect`: what is in the constant banks.
 
+mod arguments;
 mod json;
 mod load;
 mod summary;
 mod text;
+mod usage;
 
 use std::collections::BTreeSet;
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use cbank_binary::Arch;
 
-use crate::inputs::Inputs;
-use crate::settings::{Format, parse_arch};
+use crate::values::Format;
+pub use arguments::Arguments;
 use load::File;
-
-const EXAMPLES: &str = "\
-Examples:
-  cbank inspect build/app                          every symbol and parameter
-  cbank inspect a.o b.o                            which table overflows the bank at link time
-  cbank inspect libnppig.so --arch sm_90 --kernel Lanczos
-  cbank inspect filter.cu --sass -- -arch=sm_90    what each c[0x0][0x210] means";
-
-/// Show what is in the constant banks: symbols, kernel parameters and the compiler's constants
-#[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
-pub struct Arguments {
-    /// Show only the kernels whose name, mangled or not, contains this text
-    #[arg(long, value_name = "TEXT")]
-    kernel: Option<String>,
-
-    /// Show only these architectures. sm_90 includes sm_90a
-    #[arg(long, value_name = "sm_NN", value_delimiter = ',', value_parser = parse_arch)]
-    arch: Vec<Arch>,
-
-    /// List every kernel, even in a file that has enough to be summarised
-    #[arg(long)]
-    all: bool,
-
-    /// Add nvdisasm's listing, with every constant explained
-    #[arg(long)]
-    sass: bool,
-
-    /// How to print the report
-    #[arg(long, value_enum, default_value_t = Format::Text)]
-    format: Format,
-
-    #[command(flatten)]
-    inputs: Inputs,
-}
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let outcome = arguments
@@ -66,7 +32,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     Ok(ExitCode::from(if outcome.failures.is_empty() {
         0
     } else {
-        crate::FAILURE
+        crate::status::FAILURE
     }))
 }
 

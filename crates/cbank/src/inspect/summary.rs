@@ -5,11 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
 use cbank_binary::{Layout, demangle};
+use cbank_text::{count, grouped, plain, table};
 
 use super::load::File;
-use super::text::bank_usage;
-use crate::table;
-use crate::terminal::{count, grouped, plain};
+use super::usage::bank_usage;
 
 const SYMBOLS_LISTED: usize = 5;
 

@@ -4,14 +4,13 @@ use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use cbank_binary::{BANK_BYTES, EntryKind, Kernel, Layout, Symbol, copies, demangle, link_totals};
+use cbank_text::{count, grouped, plain, table};
 
 use super::load::{File, Listing, Module};
 use super::summary;
+use super::usage::{bank_usage, usage};
 use crate::program::Program;
-use crate::table;
-use crate::terminal::{count, grouped, plain};
 
-const BAR_CELLS: u64 = 16;
 const READERS_LISTED: usize = 3;
 const LONGEST_READER_NAME: usize = 40;
 const LITERAL_WORDS_LISTED: usize = 8;
@@ -65,26 +64,6 @@ fn is_empty(module: &Module) -> bool {
         && kernels.is_empty()
         && externs.is_empty()
         && module.listings.as_ref().is_none_or(Vec::is_empty)
-}
-
-/// `[####............] 16,384 of 65,536 bytes used, 49,152 free`
-pub fn bank_usage(used: u64) -> String {
-    let filled = (used.min(BANK_BYTES) * BAR_CELLS).div_ceil(BANK_BYTES) as usize;
-    let bar = "#".repeat(filled) + &".".repeat(BAR_CELLS as usize - filled);
-    format!("[{bar}] {}", usage(used, BANK_BYTES))
-}
-
-fn usage(used: u64, limit: u64) -> String {
-    let headroom = match limit.checked_sub(used) {
-        Some(0) => "no headroom".into(),
-        Some(free) => format!("{} free", grouped(free)),
-        None => format!("{} over", grouped(used - limit)),
-    };
-    format!(
-        "{} of {} bytes used, {headroom}",
-        grouped(used),
-        grouped(limit)
-    )
 }
 
 fn write_module(out: &mut impl Write, file: &File, module: &Module) -> io::Result<()> {

@@ -10,13 +10,14 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
 use cbank_lint::{Report, Rule};
-use cbank_process::Reach;
+use cbank_system::{Output, Reach, paths_in};
 use cbank_trace::{Mode, Reader, Recording};
+use log::info;
 
-use crate::explain::rule_parser;
 use crate::format::{Format, wants_colour};
-use crate::output::{Output, paths_in};
-use crate::{FAILURE, FINDINGS, terminal};
+use crate::status::{FAILURE, FINDINGS};
+use crate::terminal;
+use crate::values::rule_parser;
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -103,7 +104,7 @@ fn watch(arguments: &Arguments) -> Result<ExitCode> {
     let mut command = Command::new(&arguments.command[0]);
     command.args(&arguments.command[1..]);
     let recording = Recording::attach(&mut command, Mode::Watch)?;
-    let ended = cbank_process::supervise(&mut command, Reach::Child, None)?;
+    let ended = cbank_system::supervise(&mut command, Reach::Child, None)?;
     let outcome = conclude(&recording, arguments);
     if ended.status.success() {
         return outcome;
@@ -112,7 +113,7 @@ fn watch(arguments: &Arguments) -> Result<ExitCode> {
     if let Err(error) = outcome {
         terminal::error(&error);
     }
-    terminal::say(format_args!("the program ended with {}", ended.status));
+    info!("the program ended with {}", ended.status);
     Ok(ended.exit_code())
 }
 

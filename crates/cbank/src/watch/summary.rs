@@ -1,9 +1,7 @@
 //! The table that ends the report: each symbol's uploads and launches, and whether they were safe.
 
 use cbank_lint::{Run, SymbolUse, Verdict};
-
-use crate::table;
-use crate::terminal::{count, grouped};
+use cbank_text::{count, grouped, table};
 
 const MOST_ROWS: usize = 20;
 
@@ -50,7 +48,7 @@ pub fn render(run: &Run) -> String {
         ]
     });
     let rows = Vec::from_iter([headings.map(String::from)].into_iter().chain(rows));
-    let mut text = format!("{watched}:\n{}", table::columns(&rows, 4));
+    let mut text = format!("{watched}:\n{}", table::columns(&rows, ..4));
     if run.symbols.len() > MOST_ROWS {
         let more = count(run.symbols.len() - MOST_ROWS, "more symbol");
         text += &format!("`--format json` lists {more}.\n");

@@ -6,11 +6,11 @@ mod writes;
 use cbank_binary::{demangle, short_name};
 use cbank_opt::Plan;
 use cbank_ptx::{Error, Module};
+use cbank_text::grouped;
 
 use super::severity_of;
 use crate::finding::Label;
 use crate::subject::Subject;
-use crate::wording::grouped;
 use crate::{Finding, Rule, Severity, screen};
 use copies::{Copy, Source};
 use writes::Use;

@@ -1,0 +1,168 @@
+//! Turns one module into an optimized one, and decides what happens if that fails.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+
+use anyhow::{Result, anyhow};
+use cbank_opt::{ErrorKind, Optimized, Options, Place, Placement, Plan};
+
+use crate::plan_file::{PlanFile, Provenance, Usage};
+use crate::settings::Settings;
+use crate::toolkit::{Backend, Validator};
+use crate::tuning::{self, Tuning};
+
+/// The user's settings and plan file.
+pub struct Compiler {
+    options: Options,
+    /// Empty if there is none.
+    pub plan_file: PlanFile,
+}
+
+/// One module to optimize.
+pub struct Request<'r> {
+    /// Its text.
+    pub ptx: &'r str,
+    /// Decides which of the plan's entries apply.
+    pub provenance: Provenance<'r>,
+    /// How it will be assembled.
+    pub backend: &'r Backend,
+}
+
+/// Whether the caller needs a module even if the optimizer fails.
+#[derive(Clone, Copy, PartialEq)]
+pub enum OnFailure {
+    /// No: the user asked for the rewrite itself.
+    Stop,
+    /// Yes: a build has to go on. It gets a warning, and the spills alone, or else the original.
+    FallBack,
+}
+
+/// An optimized module.
+#[derive(Default)]
+pub struct Compiled {
+    /// The new PTX, unless nothing changed.
+    pub ptx: Option<String>,
+    /// What was done, and why.
+    pub plan: Plan,
+    /// What the plan file's entries matched. It is absent after a fallback, which follows none.
+    pub usage: Option<Usage>,
+    /// The fallbacks that were taken. The optimizer's own notes are in `plan`.
+    pub warnings: Vec<String>,
+}
+
+/// Why there is no optimized module.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    /// The optimizer refused.
+    #[error(transparent)]
+    Optimizer(#[from] cbank_opt::Error),
+    /// The optimizer panicked.
+    #[error("cbank hit an internal error")]
+    Panic,
+    /// The original cannot stand in, since nvlink would refuse it beside the units that spilled.
+    #[error("every unit has to follow CBANK_SPILL, and this one cannot: {}", .0.located("PTX"))]
+    SpillMissed(Box<Self>),
+}
+
+impl Failure {
+    /// As `name:line: cause`, where `name` is what the user calls the PTX.
+    pub fn located(&self, name: &str) -> anyhow::Error {
+        let Self::Optimizer(error) = self else {
+            return anyhow!("{name}: {self}");
+        };
+        let line = error.line().map(|line| format!(":{line}"));
+        anyhow!("{name}{}: {}", line.unwrap_or_default(), error.message())
+    }
+}
+
+impl Compiler {
+    /// Reads the profile, and the plan file that applies to this input.
+    pub fn new(settings: &Settings, input: &Path) -> Result<Self> {
+        Self::with_plan(settings, settings.plan.open(input)?)
+    }
+
+    /// Takes this plan in place of the one that the settings lead to.
+    pub fn with_plan(settings: &Settings, plan_file: PlanFile) -> Result<Self> {
+        let options = settings.options()?;
+        Ok(Self { options, plan_file })
+    }
+
+    /// What the optimizer is given for a module.
+    pub fn options_for(&self, request: &Request) -> Options {
+        let entries = self.plan_file.entries_for(request.provenance, request.ptx);
+        self.options_with(entries, request.backend.relocatable)
+    }
+
+    fn options_with(&self, entries: Tuning, relocatable: bool) -> Options {
+        let mut options = self.options.clone();
+        (options.tuning, options.relocatable) = (entries, relocatable);
+        options
+    }
+
+    /// The plan that these entries would give if validation rolled nothing back. It runs no ptxas.
+    pub fn preview(&self, ptx: &str, relocatable: bool, entries: Tuning) -> Result<Plan> {
+        Ok(tuning::preview(
+            ptx,
+            &self.options_with(entries, relocatable),
+        )?)
+    }
+
+    /// Optimizes a module.
+    pub fn compile(&self, request: &Request, on_failure: OnFailure) -> Result<Compiled, Failure> {
+        let mut options = self.options_for(request);
+        let failure = match attempt(request, &options) {
+            Ok(compiled) => {
+                let usage = Some(Usage::of(&options.tuning, &compiled.plan));
+                return Ok(Compiled { usage, ..compiled });
+            }
+            Err(failure) if on_failure == OnFailure::Stop => return Err(failure),
+            Err(failure) => failure,
+        };
+        options.place = Place::Forced(Placement::Constant);
+        let mut compiled = match attempt(request, &options) {
+            Err(failure) if options.relocatable && !options.spill.is_empty() => {
+                return Err(Failure::SpillMissed(failure.into()));
+            }
+            spills_only => spills_only.unwrap_or_default(),
+        };
+        let built = match compiled.ptx {
+            Some(_) => "only spilling",
+            None => "building the original",
+        };
+        (compiled.warnings).push(format!("{built}: {}", failure.located("PTX")));
+        Ok(compiled)
+    }
+}
+
+fn attempt(request: &Request, options: &Options) -> Result<Compiled, Failure> {
+    let mut warnings = Vec::new();
+    let optimize = || match &request.backend.validator {
+        Validator::Ptxas(ptxas) => match cbank_opt::optimize_with(request.ptx, options, ptxas) {
+            Err(error) if is_version_mismatch(&error) => {
+                warnings.push(format!("going on without ptxas: {error}"));
+                cbank_opt::optimize(request.ptx, options)
+            }
+            result => result,
+        },
+        Validator::Driver => cbank_opt::optimize(request.ptx, options),
+        Validator::None => cbank_opt::optimize_unvalidated(request.ptx, options),
+    };
+    // Not even a bug in cbank may stop the user's build.
+    let result = catch_unwind(AssertUnwindSafe(optimize)).map_err(|_| Failure::Panic)?;
+    let Optimized { ptx, plan, .. } = result?;
+    Ok(Compiled {
+        ptx: Some(ptx).filter(|it| it != request.ptx),
+        plan,
+        usage: None,
+        warnings,
+    })
+}
+
+/// Whether ptxas is too old or too new for the module.
+fn is_version_mismatch(error: &cbank_opt::Error) -> bool {
+    let causes = ["Unsupported .version", "option 'gpu-name'"];
+    matches!(
+        error.kind(),
+        ErrorKind::InputRejected | ErrorKind::RewriteRejected
+    ) && causes.iter().any(|it| error.message().contains(it))
+}

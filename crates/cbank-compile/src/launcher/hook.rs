@@ -1,0 +1,144 @@
+//! cbank in the role of `cicc`: runs the real one, then rewrites the PTX that it made.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result};
+use cbank_ptx::MAX_INPUT_BYTES;
+use cbank_system::{Output, Reach, exit_code};
+
+use super::deposit::deposit;
+use super::job::{Job, Outcome};
+use super::trial::{Trial, TrialModule};
+use crate::compiler::{Compiler, OnFailure, Request};
+use crate::plan_file::Provenance;
+use crate::toolkit::Backend;
+use crate::toolkit::dry_run::{Unit, flag_value};
+use crate::{files, report};
+
+/// The launcher's folder, if this process was started as its `cicc`.
+pub fn job_folder(words: &[OsString]) -> Option<PathBuf> {
+    let program = Path::new(words.first()?);
+    (program.file_name()? == "cicc").then(|| program.with_file_name(""))
+}
+
+/// Takes the arguments that nvcc gave cicc, and returns the status for nvcc.
+pub fn run(folder: &Path, words: &[OsString]) -> Result<ExitCode> {
+    let job = Job::read(folder).context("cbank was started as `cicc`, but not by `cbank nvcc`")?;
+    let value = |flag| flag_value(words, flag).unwrap_or_default();
+    let mut outcome = Outcome {
+        source: value("--orig_src_file_name").display().to_string(),
+        arch: value("-arch").display().to_string(),
+        ..Outcome::default()
+    };
+    let source = Path::new(value("--orig_src_file_name"));
+    let (plan, profile) = (
+        job.settings.plan.locate(source),
+        job.settings.profile.path(),
+    );
+    let inputs = [Some(source), plan.as_deref(), profile];
+    Output::new(value("-o")).refuse_inputs(inputs.into_iter().flatten())?;
+    let obstacle = obstacle(words);
+    outcome
+        .warnings
+        .extend(obstacle.map(|why| format!("not optimized: {why}")));
+    let unit = job.units.iter().find(|unit| unit.arch == value("-arch"));
+    let mut cicc = Command::new(&job.cicc);
+    let status = match unit.filter(|_| obstacle.is_none()) {
+        None => cbank_system::run(cicc.args(words), Reach::Child)?,
+        Some(unit) => {
+            // The real output may be a pipe or a terminal, which cannot be read back.
+            let scratch = tempfile::Builder::new()
+                .suffix(".ptx")
+                .tempfile_in(folder)?
+                .into_temp_path();
+            let output = words
+                .iter()
+                .position(|word| word == "-o")
+                .context("cicc has no output")?
+                + 1;
+            let status = cbank_system::run(
+                cicc.args(&words[..output])
+                    .arg(&scratch)
+                    .args(words.iter().skip(output + 1)),
+                Reach::Child,
+            )?;
+            if status.success() {
+                let rewritten = rewrite(&job, unit, source, &scratch, &mut outcome);
+                match rewritten.with_context(|| outcome.source.clone())? {
+                    Some(ptx) => deliver(ptx.as_bytes(), value("-o").as_ref())?,
+                    None => deliver(File::open(&scratch)?, value("-o").as_ref())?,
+                }
+            }
+            status
+        }
+    };
+    if status.success() {
+        deposit(folder, &outcome)?;
+    }
+    Ok(exit_code(status))
+}
+
+/// Why a rewrite of what this cicc makes would have no effect.
+fn obstacle(words: &[OsString]) -> Option<&'static str> {
+    words.iter().find_map(|word| match word.to_str()? {
+        "-lto" | "-olto" => {
+            Some("with -dlto the linker builds from LTO IR, which cbank cannot rewrite")
+        }
+        "--emit-optix-ir" => Some("-optix-ir makes no PTX"),
+        _ => None,
+    })
+}
+
+/// Writes the PTX where cicc would have.
+fn deliver(mut ptx: impl Read, output: &Path) -> Result<()> {
+    match output == Path::new("-") {
+        true => Ok(io::copy(&mut ptx, &mut io::stdout()).map(drop)?),
+        false => Output::new(output).write(ptx),
+    }
+}
+
+/// Follows the plan file, or the trial that `cbank tune` is making. Returns the new PTX, if it changed.
+fn rewrite(
+    job: &Job,
+    unit: &Unit,
+    source: &Path,
+    ptx: &Path,
+    outcome: &mut Outcome,
+) -> Result<Option<String>> {
+    let trial = Trial::current();
+    let compiler = match &trial {
+        Some(trial) => trial.compiler(&job.settings)?,
+        None => Compiler::new(&job.settings, source)?,
+    };
+    // One byte past the limit makes the optimizer refuse it, and the original is built.
+    let ptx = files::read_text(File::open(ptx)?.take(MAX_INPUT_BYTES as u64 + 1))?;
+    let request = Request {
+        ptx: &ptx,
+        provenance: Provenance::Source(source),
+        // nvcc has put its own toolkit first on PATH.
+        backend: &Backend::of_unit(unit, "ptxas"),
+    };
+    let compiled = compiler.compile(&request, OnFailure::FallBack)?;
+    let plan = &compiled.plan;
+    let notes = plan.notes.iter().filter(|note| note.is_warning());
+    outcome
+        .warnings
+        .extend(notes.map(ToString::to_string).chain(compiled.warnings));
+    outcome.summary = compiled.ptx.as_ref().map(|_| report::summary(plan));
+    outcome.table = job.wants_tables.then(|| report::table(plan));
+    if let Some(trial) = trial {
+        trial.save(&TrialModule::new(source, unit, &job.settings, ptx, plan)?)?;
+    } else if let Some(usage) = &compiled.usage {
+        outcome
+            .warnings
+            .extend(compiler.plan_file.stale_entries(usage));
+        if let (Some(summary), true) = (&mut outcome.summary, usage.matched_a_kernel()) {
+            *summary += &format!(", as {} says", compiler.plan_file.path.display());
+        }
+    }
+    Ok(compiled.ptx)
+}

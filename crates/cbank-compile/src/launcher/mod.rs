@@ -1,0 +1,15 @@
+//! `cbank nvcc`: runs nvcc with cbank standing between cicc, which makes the PTX, and ptxas.
+//!
+//! nvcc finds cicc through `CICC_PATH`, which its profile sets. So the launcher exports the profile's
+//! variables itself, points `CICC_PATH` at a folder where `cicc` is a link to cbank, and tells nvcc to
+//! leave the profile alone. Both the SASS and the embedded PTX then come from the rewritten file.
+
+mod ccache;
+mod deposit;
+pub mod hook;
+mod job;
+mod launch;
+pub mod trial;
+
+pub use ccache::started_cbank as is_behind_ccache;
+pub use launch::{launch, names_nvcc};

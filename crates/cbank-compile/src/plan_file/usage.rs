@@ -1,0 +1,41 @@
+//! Which of a plan's entries the optimizer followed.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cbank_opt::Plan;
+
+use crate::tuning::{Tuning, kernel_names, table_label};
+
+/// The entries that applied to an input's modules, each with the tables that its kernels read.
+/// That is `None` for an entry that matched no kernel.
+#[derive(Default)]
+pub struct Usage(pub(super) BTreeMap<String, Option<BTreeSet<String>>>);
+
+impl Usage {
+    pub(crate) fn of(entries: &Tuning, plan: &Plan) -> Self {
+        let mut usage = Self(entries.keys().map(|name| (name.clone(), None)).collect());
+        let kernels = plan.reads.chunk_by(|a, b| a.kernel == b.kernel);
+        for reads in kernels.filter(|_| !entries.is_empty()) {
+            let mut names = kernel_names(&reads[0].kernel).into_iter();
+            if let Some(name) = names.find(|it| entries.contains_key(it)) {
+                let tables = usage.0.entry(name).or_default().get_or_insert_default();
+                tables.extend(reads.iter().map(table_label));
+            }
+        }
+        usage
+    }
+
+    /// Adds another module's.
+    pub fn add(&mut self, other: Self) {
+        for (name, tables) in other.0 {
+            let own = self.0.entry(name).or_default();
+            if let Some(tables) = tables {
+                own.get_or_insert_default().extend(tables);
+            }
+        }
+    }
+
+    pub(crate) fn matched_a_kernel(&self) -> bool {
+        self.0.values().any(Option::is_some)
+    }
+}

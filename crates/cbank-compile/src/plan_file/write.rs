@@ -1,0 +1,175 @@
+//! Writes entries into a plan file, and keeps the user's comments and other entries.
+
+use anyhow::{Context, Result};
+use cbank_binary::demangle;
+use cbank_text::plain;
+use toml_edit::{Array, DocumentMut, InlineTable, Item, Table, Value, value};
+
+use super::read::FORMAT_VERSION;
+use crate::tuning::{KernelChoice, Launch, TableChoice};
+
+const PREAMBLE: &str = "\
+# The plan that `cbank nvcc`, `optimize` and `check` follow. `cbank tune` wrote it, and you may edit it.
+# A table's place is constant, global, shared, banked, safe or fast.
+# shared, banked and fast copy the table to shared memory. A kernel that uses dynamic shared memory, or whose
+# listed launches are cooperative, gets safe's choice instead. Tune again if you change how a kernel is launched.
+";
+
+/// Starts the comment that tune writes above an entry. Other comments there are the user's.
+const MEASURED: &str = "# Measured: ";
+
+/// An entry to write.
+pub struct NewEntry {
+    /// The kernel's C++ name.
+    pub kernel: String,
+    /// Relative to the plan file.
+    pub sources: Vec<String>,
+    /// Whether a source is also compiled in a way that leaves the kernel out.
+    pub may_be_absent: bool,
+    /// Its launches and placements.
+    pub choice: KernelChoice,
+    /// The gain, for a comment above the entry.
+    pub measured: Option<String>,
+}
+
+/// Takes the text of a valid plan file, or none. Each entry replaces the one of its name.
+pub fn updated(text: &str, entries: &[NewEntry]) -> Result<String> {
+    let blank = format!("{PREAMBLE}format_version = {FORMAT_VERSION}\n");
+    let mut file: DocumentMut = if text.is_empty() { &blank } else { text }.parse()?;
+    let kernels = file.entry("kernel").or_insert_with(toml_edit::table);
+    let mut all = std::mem::take(kernels)
+        .into_table()
+        .ok()
+        .context("`kernel` is no table")?;
+    all.set_implicit(true);
+    for entry in entries {
+        // An entry under the kernel's name in the PTX would override this one.
+        all.retain(|name, _| name == entry.kernel || demangle(name) != entry.kernel);
+        let mut table = table(entry);
+        let old = all.get(&entry.kernel).and_then(Item::as_table);
+        let comments = old
+            .and_then(|old| old.decor().prefix()?.as_str())
+            .unwrap_or("\n");
+        let own = comments
+            .split_inclusive('\n')
+            .filter(|it| !it.starts_with(MEASURED));
+        let measured = entry
+            .measured
+            .iter()
+            .map(|it| format!("{MEASURED}{}\n", plain(it)));
+        let comments: String = own.map(String::from).chain(measured).collect();
+        table.decor_mut().set_prefix(comments);
+        all.insert(&entry.kernel, Item::Table(table));
+    }
+    *kernels = Item::Table(all);
+    Ok(file.to_string())
+}
+
+fn table(entry: &NewEntry) -> Table {
+    let (choice, mut table) = (&entry.choice, Table::new());
+    table["sources"] = value(Array::from_iter(&entry.sources));
+    if entry.may_be_absent {
+        table["may_be_absent"] = value(true);
+    }
+    table["launches"] = value(Array::from_iter(choice.launches.iter().map(launch)));
+    if let Some(bytes) = choice.most_shared {
+        table["most_shared"] = value(bytes as i64);
+    }
+    let places = choice.tables.iter().map(|(name, it)| (name, places(*it)));
+    let mut tables = Table::from_iter(places);
+    tables.set_dotted(true);
+    table["tables"] = Item::Table(tables);
+    table
+}
+
+fn launch(launch: &Launch) -> InlineTable {
+    let block = match launch.block.extents() {
+        [x, 1, 1] => format!("{x}"),
+        [x, y, 1] => format!("{x},{y}"),
+        [x, y, z] => format!("{x},{y},{z}"),
+    };
+    let mut table = InlineTable::new();
+    table.insert("block", block.into());
+    table.insert("dynamic_shared", (launch.dynamic_shared as i64).into());
+    if launch.is_cooperative {
+        table.insert("cooperative", true.into());
+    }
+    table
+}
+
+/// A kind of read that the kernel does not have needs no place of its own.
+fn places(choice: TableChoice) -> Value {
+    match (choice.per_lane, choice.uniform) {
+        (Some(per_lane), Some(uniform)) if per_lane != uniform => {
+            let both = [("per_lane", per_lane), ("uniform", uniform)];
+            InlineTable::from_iter(both.map(|(key, place)| (key, place.to_string()))).into()
+        }
+        (per_lane, uniform) => per_lane.or(uniform).unwrap_or_default().to_string().into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use cbank_opt::{Block, Place, Placement};
+
+    use super::*;
+    use crate::plan_file::read;
+
+    fn entry(kernel: &str, measured: &str) -> NewEntry {
+        let places = TableChoice {
+            per_lane: Some(Place::Forced(Placement::Banked)),
+            uniform: Some(Place::Safe),
+        };
+        let launch = Launch {
+            block: Block::new(16, 4, 2).unwrap(),
+            dynamic_shared: 512,
+            is_cooperative: true,
+        };
+        NewEntry {
+            kernel: kernel.to_owned(),
+            sources: vec!["src/caf\u{e9} 1.cu".to_owned()],
+            may_be_absent: true,
+            choice: KernelChoice {
+                launches: vec![launch],
+                most_shared: Some(4096),
+                tables: [(kernel.to_owned(), places)].into(),
+            },
+            measured: Some(measured.to_owned()),
+        }
+    }
+
+    #[test]
+    fn any_name_reads_back_as_it_was_written() {
+        for name in ["f<'\"', 1>(int*, a::b)", "a.b]\n[kernel.c", "\u{1b}[31m\\"] {
+            let entries = [entry(name, "")];
+            let text = updated("", &entries).unwrap();
+            let file = read::entries(Path::new("cbank.toml"), &text).unwrap();
+            assert_eq!(
+                Vec::from_iter(file.iter().map(|(name, it)| (name, &it.choice))),
+                [(&entries[0].kernel, &entries[0].choice)]
+            );
+            assert!(!text.contains('\u{1b}'));
+        }
+    }
+
+    #[test]
+    fn an_entry_that_would_override_the_new_one_goes() {
+        let text = updated(
+            "format_version = 1\n[kernel._Z1kPj]\n",
+            &[entry("k(unsigned int*)", "")],
+        );
+        assert!(!text.unwrap().contains("_Z1kPj"));
+    }
+
+    #[test]
+    fn tuning_again_keeps_the_owners_comments_and_other_entries() {
+        let own = "format_version = 1 # so far\n\n# Slow on purpose.\n[kernel.b]\ntables.t = 'constant'\n";
+        let first = updated(own, &[entry("a", "2x")]).unwrap();
+        let edited = first.replace("# Measured", "# Checked on Monday.\n# Measured");
+        let second = updated(&edited, &[entry("a", "3x")]).unwrap();
+        assert!(second.starts_with(own));
+        assert_eq!(second, edited.replace("2x", "3x"));
+    }
+}

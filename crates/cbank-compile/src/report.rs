@@ -1,0 +1,130 @@
+//! A plan, as a table and as one line.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use cbank_binary::{demangle, short_name};
+use cbank_opt::{Placement, Plan, PlannedRead};
+use cbank_text::table::columns;
+use cbank_text::{count, plain};
+
+use crate::tuning::table_label;
+
+/// One row for each kernel and table, then the spills and the notes.
+pub fn table(plan: &Plan) -> String {
+    let mut groups: Vec<Vec<&PlannedRead>> = Vec::new();
+    let mut index_of = HashMap::new();
+    for read in &plan.reads {
+        let index = *index_of
+            .entry((&read.kernel, &read.table))
+            .or_insert(groups.len());
+        groups.resize_with(groups.len().max(index + 1), Vec::new);
+        groups[index].push(read);
+    }
+    let mut rows = vec![["kernel", "table", "pattern", "placement", "why"].map(String::from)];
+    rows.extend(groups.iter().map(|reads| row(reads)));
+    let mut text = match groups.is_empty() {
+        true => "no reads of constant data\n".to_owned(),
+        false => columns(&rows, ..0),
+    };
+    for spilled in &plan.spilled {
+        let size = spilled
+            .bytes
+            .map_or(String::new(), |bytes| format!(" ({bytes} bytes)"));
+        text += &format!(
+            "spilled to global memory: {}{size}\n",
+            demangle(&spilled.table)
+        );
+    }
+    for note in &plan.notes {
+        let label = if note.is_warning() { "warning" } else { "note" };
+        text += &format!("{label}: {}\n", plain(&note.to_string()));
+    }
+    text
+}
+
+/// A row gives the pattern and reason of its costliest read, and counts the placements of all its reads.
+fn row(reads: &[&PlannedRead]) -> [String; 5] {
+    let costliest = reads
+        .iter()
+        .rev()
+        .max_by(|a, b| a.cycles.total_cmp(&b.cycles));
+    let read = costliest.expect("a row has a read");
+    [
+        short_name(&read.kernel),
+        table_label(read),
+        pattern(read),
+        placements(reads.iter().map(|read| read.placement)),
+        read.reason.to_string(),
+    ]
+}
+
+fn pattern(read: &PlannedRead) -> String {
+    let cause = read
+        .culprit
+        .as_ref()
+        .map_or(String::new(), |it| format!(", from {}", it.cause));
+    match (read.addresses.likely, read.addresses.worst) {
+        _ if !read.indexed => "fixed".to_owned(),
+        (1, 1) => "uniform".to_owned(),
+        (1, worst) => format!("uniform, at worst {worst} addresses{cause}"),
+        (likely, worst) if likely == worst => format!("{likely} addresses{cause}"),
+        (likely, worst) => format!("{likely} addresses, at worst {worst}{cause}"),
+    }
+}
+
+/// Such as `20 global, 5 constant`.
+pub fn placements(all: impl Iterator<Item = Placement>) -> String {
+    let mut counts: BTreeMap<Placement, usize> = BTreeMap::new();
+    for placement in all {
+        *counts.entry(placement).or_default() += 1;
+    }
+    let parts = counts
+        .iter()
+        .rev()
+        .map(|(placement, count)| format!("{count} {placement}"));
+    parts.collect::<Vec<_>>().join(", ")
+}
+
+/// Where each kernel's indexed reads are, by its C++ name.
+pub fn by_kernel(plan: &Plan) -> BTreeMap<String, String> {
+    let mut kernels: BTreeMap<&str, Vec<Placement>> = BTreeMap::new();
+    for read in plan.reads.iter().filter(|read| read.indexed) {
+        kernels
+            .entry(&read.kernel)
+            .or_default()
+            .push(read.placement);
+    }
+    let describe =
+        |(kernel, all): (&str, Vec<_>)| (demangle(kernel).into(), placements(all.into_iter()));
+    kernels.into_iter().map(describe).collect()
+}
+
+/// What changed, in one line.
+pub fn summary(plan: &Plan) -> String {
+    let moved = || {
+        plan.reads
+            .iter()
+            .filter(|read| read.placement != Placement::Constant)
+    };
+    let loads: BTreeMap<u32, Placement> = moved().map(|read| (read.line, read.placement)).collect();
+    let kernels: BTreeSet<&String> = moved().map(|read| &read.kernel).collect();
+    let mut parts = Vec::new();
+    if !loads.is_empty() {
+        let (reads, kernels) = (count(loads.len(), "read"), count(kernels.len(), "kernel"));
+        parts.push(format!(
+            "moved {reads} in {kernels} ({})",
+            placements(loads.into_values())
+        ));
+    }
+    if !plan.spilled.is_empty() {
+        let names: Vec<_> = plan.spilled.iter().map(|it| demangle(&it.table)).collect();
+        parts.push(format!("spilled {}", names.join(", ")));
+    }
+    if plan.notes.iter().any(|note| note.recommends_fast()) {
+        parts.push("CBANK_PLACE=fast would gain more".to_owned());
+    }
+    parts.join("; ")
+}
+
+/// The `log` target of a table or of another program's output, whose lines are printed with no prefix.
+pub const VERBATIM: &str = "cbank::verbatim";

@@ -1,0 +1,168 @@
+//! What runs of a program tell about each of its kernels.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use cbank_binary::demangle;
+use cbank_compile::tuning::Launch;
+use cbank_opt::Block;
+use cbank_trace::KernelRun;
+
+/// Two builds of the same code differ by about this much, however steady each looks.
+const LEAST_NOISE: f64 = 0.01;
+
+/// By the kernel's C++ name.
+pub type Times = BTreeMap<String, Observed>;
+
+pub struct Observed {
+    pub timing: Timing,
+    /// In the last run that launched it.
+    pub count: usize,
+    /// One for each block shape, the most time-consuming first.
+    pub launches: Vec<Launch>,
+    /// The launches of every run, also of one that did not launch this kernel.
+    pub runs: Vec<Launches>,
+}
+
+/// How many launches of one kernel had each shape.
+pub type Launches = BTreeMap<Shape, usize>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Shape {
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub dynamic_shared: u32,
+}
+
+impl fmt::Display for Shape {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let [grid, block] = [self.grid, self.block].map(|extents| match extents {
+            [x, 1, 1] => x.to_string(),
+            [x, y, z] => format!("({x}, {y}, {z})"),
+        });
+        write!(formatter, "<<<{grid}, {block}, {}>>>", self.dynamic_shared)
+    }
+}
+
+/// The mean nanoseconds of a kernel's launches in each run, in rising order.
+#[derive(Debug, Clone)]
+pub struct Timing(Vec<f64>);
+
+impl Timing {
+    /// There must be at least one.
+    pub fn new(mut means: Vec<f64>) -> Self {
+        means.sort_by(f64::total_cmp);
+        Self(means)
+    }
+
+    pub fn nanoseconds(&self) -> f64 {
+        self.0[self.0.len() / 2]
+    }
+
+    /// Disturbances only slow a run down, so the spread is judged from the faster half.
+    fn noise(&self) -> f64 {
+        2.0 * (self.nanoseconds() - self.0[0])
+    }
+
+    /// Whether it is faster by more than the noise.
+    pub fn beats(&self, other: &Self) -> bool {
+        let margin = (self.noise().max(other.noise())).max(LEAST_NOISE * other.nanoseconds());
+        other.nanoseconds() - self.nanoseconds() > margin
+    }
+}
+
+/// The launches of one kernel with one block shape.
+#[derive(Default, Clone, Copy)]
+struct Total {
+    count: usize,
+    nanoseconds: f64,
+    most_dynamic_shared: u64,
+    any_is_cooperative: bool,
+}
+
+impl Total {
+    fn add(&mut self, other: Self) {
+        self.count += other.count;
+        self.nanoseconds += other.nanoseconds;
+        self.most_dynamic_shared = self.most_dynamic_shared.max(other.most_dynamic_shared);
+        self.any_is_cooperative |= other.any_is_cooperative;
+    }
+}
+
+/// One run's launches, by the kernel's name in the PTX and the launch's shape.
+#[derive(Default)]
+pub struct Run(BTreeMap<(String, Shape), Total>);
+
+impl FromIterator<KernelRun> for Run {
+    fn from_iter<I: IntoIterator<Item = KernelRun>>(launches: I) -> Self {
+        let mut run = Self::default();
+        for launch in launches {
+            let total = Total {
+                count: 1,
+                nanoseconds: launch.nanoseconds as f64,
+                most_dynamic_shared: launch.dynamic_shared_bytes.into(),
+                any_is_cooperative: launch.is_cooperative,
+            };
+            let shape = Shape {
+                grid: launch.grid,
+                block: launch.block,
+                dynamic_shared: launch.dynamic_shared_bytes,
+            };
+            run.0.entry((launch.name, shape)).or_default().add(total);
+        }
+        run
+    }
+}
+
+pub fn times(runs: Vec<Run>) -> Times {
+    type Totals<Key> = BTreeMap<Key, Total>;
+    let mut kernels: BTreeMap<String, (Totals<usize>, Totals<[u32; 3]>, Vec<Launches>)> =
+        BTreeMap::new();
+    let run_count = runs.len();
+    for (index, run) in runs.into_iter().enumerate() {
+        for ((name, shape), total) in run.0 {
+            let (by_run, by_block, runs) = kernels.entry(demangle(&name).into()).or_default();
+            by_run.entry(index).or_default().add(total);
+            by_block.entry(shape.block).or_default().add(total);
+            runs.resize(run_count, Launches::new());
+            *runs[index].entry(shape).or_default() += total.count;
+        }
+    }
+    let observe = |by_run: Totals<usize>, by_block: Totals<[u32; 3]>, runs| {
+        let mut shapes = Vec::from_iter(by_block);
+        shapes.sort_by(|a, b| b.1.nanoseconds.total_cmp(&a.1.nanoseconds));
+        let launches = shapes.into_iter().filter_map(|([x, y, z], total)| {
+            Some(Launch {
+                block: Block::new(x, y, z).ok()?,
+                dynamic_shared: total.most_dynamic_shared,
+                is_cooperative: total.any_is_cooperative,
+            })
+        });
+        let means = by_run.values().map(|it| it.nanoseconds / it.count as f64);
+        Observed {
+            timing: Timing::new(means.collect()),
+            count: by_run.values().last().map_or(0, |it| it.count),
+            launches: launches.collect(),
+            runs,
+        }
+    };
+    let observed = kernels
+        .into_iter()
+        .map(|(name, it)| (name, observe(it.0, it.1, it.2)));
+    observed.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gain_counts_only_beyond_the_noise_and_one_slow_run_hides_none() {
+        let beats = |a: [f64; 3], b: [f64; 3]| Timing::new(a.into()).beats(&Timing::new(b.into()));
+        assert!(beats([98.0; 3], [100.0; 3]));
+        assert!(!beats([99.5; 3], [100.0; 3]));
+        assert!(!beats([90.0, 95.0, 99.0], [100.0; 3]));
+        assert!(!beats([95.0; 3], [96.0, 100.0, 101.0]));
+        assert!(beats([90.0, 90.0, 300.0], [100.0, 100.0, 300.0]));
+    }
+}

@@ -1,0 +1,266 @@
+use cbank_compile::tuning::KernelChoice;
+use cbank_opt::{Place, Placement};
+
+use super::*;
+use crate::search::Slot;
+use crate::timing::{Launches, Observed, Shape, Timing};
+
+/// Kernels that read each of their tables once per lane, at a cost that the test gives.
+struct Model<Cost> {
+    /// From the kernel's number, the table's and the placement. `None` makes the run fail.
+    cost: Cost,
+    builds: u32,
+    /// The grid of a kernel that is not tuned, from the build's number and each kernel's placements.
+    grid: fn(u32, &[Vec<Placement>]) -> u32,
+}
+
+fn placements(choice: &KernelChoice) -> Vec<Placement> {
+    let placement = |table: &cbank_compile::tuning::TableChoice| match table.per_lane.unwrap() {
+        Place::Forced(placement) => placement,
+        _ => Placement::Global,
+    };
+    choice.tables.values().map(placement).collect()
+}
+
+fn observed(nanoseconds: f64) -> Observed {
+    Observed {
+        timing: Timing::new(vec![nanoseconds]),
+        count: 1,
+        launches: Vec::new(),
+        runs: vec![Launches::new()],
+    }
+}
+
+/// A kernel's runs, each as its grid and its number of launches.
+fn launched(runs: &[(u32, usize)]) -> Times {
+    let shape = |grid| Shape {
+        grid: [grid, 1, 1],
+        block: [256, 1, 1],
+        dynamic_shared: 0,
+    };
+    let runs = runs
+        .iter()
+        .map(|&(grid, count)| [(shape(grid), count)].into());
+    let runs = runs.collect();
+    [(
+        "bystander".to_owned(),
+        Observed {
+            runs,
+            ..observed(1.0)
+        },
+    )]
+    .into()
+}
+
+impl<Cost: Fn(usize, usize, Placement) -> Option<f64>> Laboratory for Model<Cost> {
+    fn preview(&self, choices: &Choices) -> Result<Fingerprints> {
+        let code = |choice| Fingerprint {
+            reads: placements(choice)
+                .into_iter()
+                .map(|it| (it, false))
+                .collect(),
+            shared_bytes: 0,
+        };
+        Ok(choices
+            .iter()
+            .map(|(name, choice)| (name.clone(), code(choice)))
+            .collect())
+    }
+
+    fn rolled_back_a_move(&self, _: &str) -> bool {
+        false
+    }
+
+    fn try_out(&mut self, choices: &Choices, _: &str) -> Result<Result<Times, Rejection>> {
+        self.builds += 1;
+        let time = |(name, choice): (&String, _)| {
+            let reads = placements(choice).into_iter().enumerate();
+            let costs = reads.map(|(table, it)| (self.cost)(name.parse().unwrap(), table, it));
+            Some((name.clone(), observed(costs.sum::<Option<f64>>()?)))
+        };
+        let times: Option<Times> = choices.iter().map(time).collect();
+        let grid = (self.grid)(
+            self.builds,
+            &Vec::from_iter(choices.values().map(placements)),
+        );
+        let times = times.map(|it| it.into_iter().chain(launched(&[(grid, 1)])).collect());
+        Ok(times.ok_or(Rejection("the run failed".to_owned())))
+    }
+}
+
+/// Returns each kernel's placements, the builds that it took, and whether it tried everything.
+fn tune(
+    size: (usize, usize),
+    most_builds: u32,
+    cost: impl Fn(usize, usize, Placement) -> Option<f64>,
+) -> (Vec<Vec<Placement>>, u32, bool) {
+    tune_beside(size, most_builds, cost, |_, _| 1)
+}
+
+/// The same beside a kernel whose grid is 1 in the untouched build.
+fn tune_beside(
+    (kernels, tables): (usize, usize),
+    most_builds: u32,
+    cost: impl Fn(usize, usize, Placement) -> Option<f64>,
+    grid: fn(u32, &[Vec<Placement>]) -> u32,
+) -> (Vec<Vec<Placement>>, u32, bool) {
+    let slot = |table: usize| Slot {
+        table: table.to_string(),
+        is_per_lane: true,
+    };
+    let search = |kernel: usize| {
+        let costs = (0..tables).map(|table| cost(kernel, table, Placement::Constant).unwrap());
+        Search::new(
+            &kernel.to_string(),
+            (0..tables).map(slot).collect(),
+            &observed(costs.sum()),
+        )
+    };
+    let mut searches: Vec<Search> = (0..kernels).map(search).collect();
+    let mut model = Model {
+        cost,
+        builds: 0,
+        grid,
+    };
+    let before = launched(&[(1, 1)]);
+    let is_finished = run(&mut searches, &before, &mut model, most_builds).unwrap();
+    let builds = model.builds;
+    confirm(&mut searches, &before, &mut model).unwrap();
+    let best = searches.iter().map(|it| placements(&it.choice(it.best())));
+    (best.collect(), builds, is_finished)
+}
+
+fn favourite(kernel: usize, table: usize) -> Placement {
+    Placement::ALL[(kernel + 3 * table) % 4]
+}
+
+fn cost(kernel: usize, table: usize, placement: Placement) -> Option<f64> {
+    Some(if placement == favourite(kernel, table) {
+        1.0
+    } else {
+        2.0
+    })
+}
+
+#[test]
+fn each_table_gets_its_best_in_builds_that_do_not_grow_with_the_kernels() {
+    let (best, builds, is_finished) = tune((200, 2), 16, cost);
+    for (kernel, best) in best.iter().enumerate() {
+        assert_eq!(best, &[favourite(kernel, 0), favourite(kernel, 1)]);
+    }
+    assert!(is_finished);
+    assert_eq!(builds, tune((4, 2), 16, cost).1);
+    assert_eq!(tune((200, 1), 16, cost).1, 3);
+}
+
+#[test]
+fn the_untouched_code_wins_a_difference_within_the_noise() {
+    let slightly_faster = |_, _, it| {
+        Some(if it == Placement::Constant {
+            100.0
+        } else {
+            99.5
+        })
+    };
+    assert_eq!(tune((1, 1), 16, slightly_faster).0, [[Placement::Constant]]);
+}
+
+#[test]
+fn a_failing_candidate_costs_only_its_own_kernel() {
+    let (best, ..) = tune((4, 1), 16, |kernel, _, placement| match placement {
+        Placement::Banked => (kernel != 2).then_some(1.0),
+        Placement::Shared => Some(2.0),
+        _ => Some(3.0),
+    });
+    use Placement::{Banked, Shared};
+    assert_eq!(best, [[Banked], [Banked], [Shared], [Banked]]);
+}
+
+#[test]
+fn it_says_when_the_builds_ran_out() {
+    assert!(matches!(tune((1, 1), 2, cost), (_, 2, false)));
+    assert!(matches!(tune((1, 1), 3, cost), (_, 3, true)));
+}
+
+#[test]
+fn a_candidate_that_lost_launches_does_not_win_and_one_that_was_rolled_back_hides_no_other() {
+    let slot = Slot {
+        table: "t".to_owned(),
+        is_per_lane: true,
+    };
+    let mut search = Search::new(
+        "k",
+        vec![slot],
+        &Observed {
+            count: 10,
+            ..observed(9.0)
+        },
+    );
+    let (untouched, candidate, code) = (
+        search.best(),
+        search.propose().unwrap(),
+        Fingerprint::default(),
+    );
+    assert!(search.is_new(code.clone()));
+    search.record(
+        candidate,
+        &code,
+        &Observed {
+            count: 9,
+            ..observed(1.0)
+        },
+    );
+    assert_eq!(search.best(), untouched);
+    search.forget(&code);
+    assert!(search.is_new(code));
+}
+
+/// Banked is the fastest, except that kernel 1 prefers global.
+fn staging_pays(kernel: usize, _: usize, placement: Placement) -> Option<f64> {
+    Some(match (placement, kernel) {
+        (Placement::Banked, 0) | (Placement::Global, 1) => 1.0,
+        (Placement::Constant, _) => 9.0,
+        (Placement::Shared, _) => 2.0,
+        _ => 3.0,
+    })
+}
+
+#[test]
+fn a_candidate_that_changes_another_kernels_grid_is_rejected() {
+    use Placement::{Banked, Global, Shared};
+    assert_eq!(tune((2, 1), 16, staging_pays).0, [[Banked], [Global]]);
+    let from_occupancy = |_, all: &[Vec<Placement>]| 1 + u32::from(all[0] == [Banked]);
+    let (best, ..) = tune_beside((2, 1), 16, staging_pays, from_occupancy);
+    assert_eq!(best, [[Shared], [Global]]);
+}
+
+#[test]
+fn winners_that_change_a_grid_only_in_the_last_build_are_rolled_back() {
+    use Placement::{Banked, Constant, Global};
+    let staged = |build, all: &[Vec<Placement>]| 1 + u32::from(build > 3 && all[0] == [Banked]);
+    assert_eq!(
+        tune_beside((2, 1), 3, staging_pays, staged).0,
+        [[Constant], [Global]]
+    );
+    let always = |build, _: &[Vec<Placement>]| 1 + u32::from(build > 3);
+    assert_eq!(
+        tune_beside((2, 1), 3, staging_pays, always).0,
+        [[Constant], [Constant]]
+    );
+}
+
+#[test]
+fn launches_are_compared_in_all_that_the_untouched_runs_agree_on() {
+    let differs = |old, new| shapes::difference(&launched(old), &launched(new)).is_some();
+    assert!(!differs(&[(4, 2), (4, 2)], &[(4, 2), (4, 2)]));
+    assert!(differs(&[(4, 2), (4, 2)], &[(4, 2), (4, 3)]));
+    assert!(!differs(&[(4, 2), (4, 3)], &[(4, 9), (4, 8)]));
+    assert!(differs(&[(4, 2), (4, 3)], &[(4, 2), (5, 2)]));
+    assert!(!differs(&[(4, 2), (5, 2)], &[(6, 2), (7, 2)]));
+    assert!(!shapes::are_repeatable(&launched(&[(4, 2), (5, 2)])));
+    assert_eq!(
+        shapes::difference(&Times::new(), &launched(&[(4, 2)])).unwrap(),
+        "the launches of bystander changed from none to 2 of <<<4, 256, 0>>>"
+    );
+    assert!(shapes::difference(&launched(&[(4, 2)]), &Times::new()).is_some());
+}

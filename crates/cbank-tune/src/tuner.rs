@@ -1,0 +1,176 @@
+//! The whole job: measure the untouched build, try the candidates, confirm the winners, write the plan.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use cbank_compile::plan_file::{self, NewEntry, PlanFile};
+use cbank_compile::tuning::KernelChoice;
+use cbank_system::Output;
+use cbank_text::count;
+use log::{info, warn};
+
+use crate::fingerprint::Fingerprints;
+use crate::modules::Modules;
+use crate::search::Search;
+use crate::timing::Times;
+use crate::trials::{self, Choices, Laboratory, Rejection};
+use crate::workbench::{Commands, Interrupted, Workbench};
+use crate::{shapes, summary};
+
+/// The result of tuning, once the plan is written.
+pub struct Tuned {
+    /// Each kernel's time before and after, as text.
+    pub table: String,
+    /// Whether every compilation of the build will find the plan by itself.
+    pub is_found: bool,
+}
+
+/// Tunes a program, and writes the plan to this absolute path. Returns `None` if there is nothing to tune.
+pub fn tune(commands: &Commands, path: &Path, most_trials: u32) -> Result<Option<Tuned>> {
+    // A mistake in the path or the old plan should show before the builds.
+    ensure!(
+        path.parent().is_some_and(Path::is_dir),
+        "cannot write {}: there is no such folder",
+        path.display()
+    );
+    Output::new(path).check_writable()?;
+    let old = read_if_present(path)?;
+    let mut workbench = Workbench::new(commands);
+    let outcome = search(&mut workbench, &old, path, most_trials);
+    if let (Err(error), true) = (&outcome, workbench.builds > 1) {
+        // The trial in place may be one that failed its check, and make would call it up to date.
+        match !error.is::<Interrupted>() && workbench.build_as_usual() {
+            true => info!("built the program again as it was before tuning"),
+            false => warn!("the build in place is a trial, so build again before you use it"),
+        }
+    }
+    outcome
+}
+
+/// Fails on a file that is not a plan, which must not be replaced.
+fn read_if_present(path: &Path) -> Result<PlanFile> {
+    match path.is_file() {
+        true => PlanFile::read(path),
+        false => Ok(PlanFile::default()),
+    }
+}
+
+fn search(
+    workbench: &mut Workbench,
+    old: &PlanFile,
+    path: &Path,
+    most_trials: u32,
+) -> Result<Option<Tuned>> {
+    info!("build 1: untouched");
+    let refuse = |Rejection(why)| anyhow::anyhow!("before cbank changed anything, {why}");
+    let modules = Modules::new(workbench.build(None)?.map_err(refuse)?);
+    let before = workbench.measure()?.map_err(refuse)?;
+    let mut searches = modules.searches(&before)?;
+    if searches.is_empty() {
+        ensure!(
+            before.keys().any(|kernel| modules.has_kernel(kernel)),
+            "none of the {} that ran was compiled by --build: does --run start the program that it builds?",
+            count(before.len(), "kernel"),
+        );
+        return Ok(None);
+    }
+
+    let unknown_launches = match (workbench.saw_every_launch, shapes::are_repeatable(&before)) {
+        (false, _) => {
+            Some("some launches were not recorded, as when a process is killed or calls _exit")
+        }
+        (_, false) => Some("the shapes of the launches differ from run to run"),
+        _ => None,
+    };
+    if let Some(cause) = unknown_launches {
+        warn!("{cause}, so nothing is staged");
+        searches.iter_mut().for_each(Search::forbid_staging);
+    }
+
+    let mut tuner = Tuner {
+        workbench,
+        modules: &modules,
+        old_text: &old.text,
+        path,
+        folder: path.with_file_name(".").canonicalize()?,
+    };
+    if !trials::run(&mut searches, &before, &mut tuner, most_trials)? {
+        info!("some candidates were not tried: --trials {most_trials} ran out");
+    }
+    if tuner.workbench.builds == 1 {
+        info!("no read can be moved: `cbank optimize` says why");
+    } else if !searches.iter().any(|it| it.saw_a_difference) {
+        warn!(
+            "no candidate was any faster or slower: does --run start the program that --build makes?"
+        );
+    }
+    let after = trials::confirm(&mut searches, &before, &mut tuner)?;
+
+    let entry = |search: &Search| NewEntry {
+        measured: after
+            .get(&search.kernel)
+            .map(|it| summary::gain(&search.untouched, &it.timing)),
+        ..tuner.entry(&search.kernel, search.choice(search.best()))
+    };
+    let entries: Vec<NewEntry> = searches.iter().map(entry).collect();
+    entries
+        .iter()
+        .for_each(|entry| warn_if_replaced(old, entry));
+    // The user may have edited the file during the builds.
+    let text = plan_file::updated(&read_if_present(path)?.text, &entries)?;
+    Output::new(path).write(text.as_bytes())?;
+    Ok(Some(Tuned {
+        table: summary::table(&before, &after, &modules, &tuner.workbench.placements),
+        is_found: modules.would_find(path),
+    }))
+}
+
+/// A plan has one entry for each kernel name, so a new entry may replace another program's.
+fn warn_if_replaced(old: &PlanFile, entry: &NewEntry) {
+    let sources = old.sources_of(&entry.kernel).iter();
+    let left = sources.filter(|source| !entry.sources.iter().any(|it| Path::new(it) == *source));
+    for source in left.filter(|source| old.path.with_file_name(source).exists()) {
+        warn!(
+            "`{}` of {} is no longer in the plan; give each program a --plan of its own",
+            entry.kernel,
+            source.display()
+        );
+    }
+}
+
+struct Tuner<'t, 'c> {
+    workbench: &'t mut Workbench<'c>,
+    modules: &'t Modules,
+    /// Its entries for kernels that did not run hold in every trial, as they will afterwards.
+    old_text: &'t str,
+    path: &'t Path,
+    folder: PathBuf,
+}
+
+impl Tuner<'_, '_> {
+    fn entry(&self, kernel: &str, choice: KernelChoice) -> NewEntry {
+        self.modules.entry(kernel, choice, &self.folder)
+    }
+}
+
+impl Laboratory for Tuner<'_, '_> {
+    fn preview(&self, choices: &Choices) -> Result<Fingerprints> {
+        self.modules.fingerprints(choices)
+    }
+
+    fn rolled_back_a_move(&self, kernel: &str) -> bool {
+        self.workbench.rolled_back.contains(kernel)
+    }
+
+    fn try_out(&mut self, choices: &Choices, label: &str) -> Result<Result<Times, Rejection>> {
+        info!("build {}: {label}", self.workbench.builds + 1);
+        let entry = |(kernel, choice): (&String, &_)| self.entry(kernel, Clone::clone(choice));
+        let entries: Vec<NewEntry> = choices.iter().map(entry).collect();
+        let plan = plan_file::updated(self.old_text, &entries)?;
+        match self.workbench.build(Some((self.path, &plan)))? {
+            Ok(compiled) => self.modules.ensure_recompiled(choices, &compiled)?,
+            Err(rejection) => return Ok(Err(rejection)),
+        }
+        self.workbench.measure()
+    }
+}

@@ -1,0 +1,58 @@
+//! `cbank tune`: chooses placements by measuring.
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use cbank_compile::PlanSetting;
+use cbank_compile::plan_file::FILE_NAME;
+use cbank_system::Output;
+use cbank_tune::{Commands, Interrupted, Tuned};
+use log::{info, warn};
+
+use crate::terminal;
+
+/// Measure each placement in your program, and keep the fastest in cbank.toml
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  cbank tune --build \"make -B NVCC='cbank nvcc'\" --run './app input.bin'
+  cbank tune --build 'cmake --build build --clean-first' --run build/app --check 'grep -q PASSED'
+
+Each command is run by sh.")]
+pub struct Arguments {
+    #[command(flatten)]
+    commands: Commands,
+
+    /// The most builds to spend on candidates. The first, untouched one and the last come on top
+    #[arg(long, value_name = "N", default_value_t = 16, value_parser = clap::value_parser!(u32).range(1..))]
+    trials: u32,
+
+    #[command(flatten)]
+    plan: PlanSetting,
+}
+
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let path = arguments.plan.locate(Path::new("."));
+    let path = std::path::absolute(path.unwrap_or(FILE_NAME.into()))?;
+    Output::stdout().refuse_inputs([&path])?;
+    let outcome = cbank_tune::tune(&arguments.commands, &path, arguments.trials);
+    let path = path.display();
+    match outcome.map_err(anyhow::Error::downcast) {
+        Ok(Some(Tuned { table, is_found })) => {
+            terminal::print(&table)?;
+            info!("wrote {path}, and left its build in place");
+            if !is_found {
+                warn!("later builds will not find it by themselves, so set CBANK_PLAN={path}");
+            }
+        }
+        Ok(None) => terminal::print(
+            "No kernel that ran reads constants by index, so there is nothing to tune.\n",
+        )?,
+        Err(Ok(Interrupted(signal))) => {
+            info!("interrupted: {path} was not changed");
+            return Ok(ExitCode::from(128 + signal as u8));
+        }
+        Err(Err(error)) => return Err(error),
+    }
+    Ok(ExitCode::SUCCESS)
+}
