@@ -161,7 +161,7 @@ impl AddressUses {
         if roots.is_empty() {
             return;
         }
-        let result = instruction.operands[0].register();
+        let result = instruction.operands.first().and_then(Operand::register);
         let result = result.map(|register| origins.of(Value::Assigned(site.1, register)));
         let (is_understood, is_rewritten) = match (opcode.name(), &instruction.operands[..]) {
             ("ld", [_, Operand::Address(..)]) if in_bank_space => (true, true),
@@ -189,7 +189,7 @@ impl AddressUses {
         // A result in a register leaves the function without any instruction naming it.
         let results = &program.function(site.0).returns;
         let may_be_returned = results.iter().any(|result| result.space == Space::Register);
-        if !is_understood || !is_exact || may_be_returned {
+        if !is_understood || !instruction.is_known() || !is_exact || may_be_returned {
             self.pin(&roots, instruction.line);
         }
         self.join(&roots);

@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 use crate::Options;
 use crate::address::{Origin, Root};
 use crate::guard::{Window, Windows};
-use crate::program::{Program, Table};
+use crate::program::{FunctionId, Program, Table};
 use crate::reason::Obstacle;
 use crate::recursion::BesideRecursion;
 use crate::staging::COPY_ALIGNMENT;
@@ -23,6 +23,8 @@ pub(crate) struct Legality<'p, 'a> {
     has_const_pointer_parameter: bool,
     beside_recursion: BesideRecursion,
     windows: Windows<'p, 'a>,
+    /// The first line whose syntax is not understood, anywhere and in a device function.
+    not_understood: [Option<u32>; 2],
 }
 
 /// The shared memory that a kernel can give to copies.
@@ -48,8 +50,18 @@ impl<'p, 'a> Legality<'p, 'a> {
     pub fn new(program: &'p Program<'p, 'a>, options: &Options) -> Self {
         let mut params = program.module.functions.iter().flat_map(|it| &it.params);
         let is_relocatable = options.is_relocatable(program.module);
+        let first_among = |kernels_too: bool| {
+            let functions = program
+                .module
+                .functions
+                .iter()
+                .filter(|it| kernels_too || !it.is_kernel);
+            let lines = functions.filter_map(|it| it.not_understood);
+            lines.chain(program.module.not_understood).min()
+        };
         Self {
             program,
+            not_understood: [true, false].map(first_among),
             is_relocatable,
             windows: Windows::new(program, is_relocatable),
             has_const_pointer_parameter: params.any(|param| param.points_to == Some(Space::Const)),
@@ -77,9 +89,23 @@ impl<'p, 'a> Legality<'p, 'a> {
         )
     }
 
+    /// Whether the syntax that could bear on a function, or on any, is understood. A statement that
+    /// was misread may call any function and use any table.
+    pub fn understood(&self, function: Option<FunctionId>) -> Result<(), Obstacle> {
+        let [anywhere, in_callee] = self.not_understood;
+        let line = match function.filter(|&id| self.program.function(id).is_kernel) {
+            None => anywhere,
+            Some(id) => (self.program.function(id).not_understood)
+                .or(self.program.module.not_understood)
+                .or(in_callee.filter(|_| !self.program.body(id).calls.is_empty())),
+        };
+        line.map_or(Ok(()), |line| Err(Obstacle::NotUnderstood { line }))
+    }
+
     /// Whether a read can go through its generic address.
     pub fn global(&self, read: &Read) -> Result<(), Obstacle> {
         require(!self.program.module.debug, Obstacle::DebugBuild)?;
+        self.understood(Some(read.function))?;
         self.conversion(read.load.space)?;
         require(
             !self.beside_recursion.contains(read.function),
@@ -142,6 +168,7 @@ impl<'p, 'a> Legality<'p, 'a> {
         let declaration = self.program.declaration(table);
         (self.windows.offset(table)).is_some_and(|it| it.is_multiple_of(COPY_ALIGNMENT))
             && !self.is_relocatable
+            && self.understood(None).is_ok()
             && declaration.align < COPY_ALIGNMENT
             && declaration.align_span.is_some()
     }

@@ -84,7 +84,10 @@ pub(crate) fn choose_spill(
     profile: &Profile,
 ) -> Result<Spill, Error> {
     let module = program.module;
-    let can_convert = Legality::new(program, options).conversion(Space::Const);
+    let legality = Legality::new(program, options);
+    let can_convert = legality
+        .understood(None)
+        .and(legality.conversion(Space::Const));
     let obstacle = |root: Root| match can_convert {
         Ok(()) => uses
             .pin_of(root)

@@ -119,7 +119,7 @@ pub(super) fn deciding_edge(body: &Body, from: BlockId, to: BlockId) -> Option<C
 fn predicate_on_edge(body: &Body, from: BlockId, to: BlockId) -> Option<(Value, bool)> {
     let last = body.flow.instructions(from).last()?;
     let instruction = &body.code.instructions[last];
-    let Guard { predicate, negated } = instruction.guard?;
+    let Guard { predicate, negated } = instruction.guard.filter(|_| instruction.is_known())?;
     let is_taken = match (instruction.opcode.name(), body.flow.successors(from)) {
         ("bra", &[target, _]) => to == target,
         ("ret" | "exit" | "trap", _) => false,
@@ -134,7 +134,10 @@ fn collect(body: &Body, predicate: Value, is_true: bool, depth: u32, found: &mut
     };
     let instruction = &body.code.instructions[at];
     let (opcode, sources) = (instruction.opcode, instruction.sources());
-    if instruction.guard.is_some() || instruction.operands[0].register().is_none() {
+    if instruction.guard.is_some()
+        || !instruction.is_known()
+        || instruction.operands[0].register().is_none()
+    {
         return;
     }
     match (opcode.text(), is_true, depth.checked_sub(1)) {

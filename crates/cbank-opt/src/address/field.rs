@@ -71,7 +71,9 @@ impl Field {
     fn result(body: &Body, id: InstructionId, steps: u32) -> Option<Self> {
         let instruction = &body.code.instructions[id];
         let sources = instruction.sources();
-        let first = sources.first().filter(|_| instruction.guard.is_none())?;
+        let first = sources
+            .first()
+            .filter(|_| instruction.guard.is_none() && instruction.is_known())?;
         let literal = |at: usize| sources.get(at).and_then(Operand::integer);
         let distance = |at: usize| literal(at).filter(|&it| it < 32).map(|it| it as u32);
         let inner = || Self::trace(body, id, first, steps);

@@ -8,10 +8,10 @@ use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::sync::Mutex;
 
+use super::call::Call;
+use super::{driver, log};
 use crate::event::{Event, Work};
 use crate::raw::Words;
-use crate::watch::Call;
-use crate::{driver, log};
 
 const BANK_BYTES: u64 = 65_536;
 /// A larger image would not fit in a record, or in a reader's memory.
@@ -99,7 +99,7 @@ pub fn handler(name: &str) -> Option<fn(&Call)> {
 fn load(call: &Call, image: Cow<'static, [u8]>) {
     let mut known = log::lock(&KNOWN);
     let module = call.arguments.output(0);
-    // A context's end unloads its modules with no call, and their handles come back.
+    // Destroying a context unloads its modules with no call, and the driver reuses their handles.
     known.forget(module);
     known.images.insert(module, Some(image));
 }
