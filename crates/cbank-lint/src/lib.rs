@@ -41,7 +41,6 @@ mod rules;
 mod screen;
 mod subject;
 mod watch;
-pub mod wording;
 
 pub use bank::Bank;
 pub use baseline::Baseline;

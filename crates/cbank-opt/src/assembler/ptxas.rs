@@ -7,7 +7,7 @@ use std::process::Command;
 
 use crate::assembler::assembly::{Assembler, Assembly, as_ascii};
 
-/// The `ptxas` program as an [`Assembler`].
+/// The `ptxas` program as an [`Assembler`]. On Unix, a run stops if this process dies.
 ///
 /// ```
 /// let ptxas = cbank_opt::Ptxas::new("ptxas")
@@ -66,7 +66,8 @@ impl Assembler for Ptxas {
         for &(ref flags, is_jit) in &self.targets {
             let mut command = Command::new(&self.program);
             command.args(flags).args(["-v", "-lineinfo", "-o"]);
-            let finished = command.args([&output, &input]).output().map_err(describe)?;
+            let finished =
+                cbank_system::capture(command.args([&output, &input])).map_err(describe)?;
             let log = String::from_utf8_lossy(&finished.stderr).into_owned();
             if finished.status.success() {
                 let cubin = fs::read(&output).map_err(describe)?;

@@ -3,20 +3,22 @@
 mod load;
 mod sources;
 
-use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
+use cbank_compile::inputs::Inputs;
+use cbank_compile::{Compiler, PlanSetting, ProfileFile, Settings};
 use cbank_lint::{Baseline, Report, Rule};
-use cbank_opt::Options;
+use cbank_system::Output;
+use log::info;
 
-use crate::explain::rule_parser;
 use crate::format::{Format, wants_colour};
-use crate::inputs::Inputs;
-use crate::plan_file::PlanSetting;
 use crate::program::Program;
-use crate::{FAILURE, FINDINGS, files, settings, terminal};
+use crate::status::{FAILURE, FINDINGS};
+use crate::terminal;
+use crate::values::rule_parser;
 use load::File;
 
 const AFTER_HELP: &str = "\
@@ -45,7 +47,7 @@ pub struct Arguments {
     block: Option<String>,
 
     #[command(flatten)]
-    profile: settings::ProfileFile,
+    profile: ProfileFile,
 
     #[command(flatten)]
     plan: PlanSetting,
@@ -67,18 +69,34 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let mut options = Options::default();
-    options.block = settings::block(arguments.block.as_deref())?;
-    options.profile = arguments.profile.read()?;
+    let settings = Settings {
+        block: arguments.block.clone(),
+        profile: arguments.profile.clone(),
+        plan: arguments.plan.clone(),
+        ..Settings::default()
+    };
+    settings.options()?;
     // A mistake in it should show before a long compilation.
     let mut baseline = match &arguments.baseline {
         Some(path) if !arguments.write_baseline => Some(read_baseline(path)?),
         _ => None,
     };
 
+    let new_baseline = arguments.baseline.as_ref().map(Output::new);
+    let new_baseline = new_baseline.filter(|_| arguments.write_baseline);
+    let old_baseline = arguments.baseline.as_deref().filter(|_| baseline.is_some());
+    Output::stdout().refuse_inputs(old_baseline.into_iter().chain(arguments.profile.path()))?;
+    let inputs = arguments.inputs.paths.iter();
+    Output::stdout().refuse_inputs(inputs.filter_map(|it| arguments.plan.locate(it)))?;
+    if let Some(output) = new_baseline {
+        output.refuse_inputs(&arguments.inputs.paths)?;
+        output.refuse_other_kinds("a baseline", parse_baseline)?;
+    }
+
     let outcome = (arguments.inputs).read_each(&["-lineinfo"], |input| {
-        load::file(input, &options, &arguments.plan)
-    });
+        new_baseline.map_or(Ok(()), |it| it.refuse_inputs([input.path]))?;
+        load::file(input, &Compiler::new(&settings, input.path)?)
+    })?;
     let mut report = report_on(&outcome.files);
     for (path, cause) in &outcome.failures {
         report.add_unreadable(&path.to_string_lossy(), cause);
@@ -90,15 +108,20 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
             "{} was not written, since it would lack an input's findings",
             path.display()
         );
-        files::replace(path, &baseline.insert(Baseline::of(&report)).to_json())?;
-        terminal::say(format_args!("wrote {}", path.display()));
+        let json = baseline.insert(Baseline::of(&report)).to_json();
+        Output::new(path).write(json.as_bytes())?;
+        info!("wrote {}", path.display());
     }
     if let Some(baseline) = &baseline {
         report.subtract(baseline);
     }
 
     let colour = wants_colour(io::stdout());
-    terminal::print(&arguments.format.render(&report, colour, sources::read))?;
+    let text = arguments.format.render(&report, colour, sources::read);
+    match new_baseline.is_some_and(Output::is_stdout) {
+        true => terminal::print_aside(&text),
+        false => terminal::print(&text)?,
+    }
     let is_whole =
         outcome.failures.is_empty() && (report.is_complete() || arguments.allow_unchecked);
     Ok(ExitCode::from(match (is_whole, report.has_warnings()) {
@@ -126,8 +149,12 @@ fn report_on(files: &[File]) -> Report {
     report
 }
 
+fn parse_baseline(file: fs::File) -> Result<Baseline> {
+    Ok(Baseline::from_json(&io::read_to_string(file)?)?)
+}
+
 fn read_baseline(path: &Path) -> Result<Baseline> {
-    let read = || anyhow::Ok(Baseline::from_json(&std::fs::read_to_string(path)?)?);
+    let read = || parse_baseline(fs::File::open(path)?);
     read().with_context(|| {
         format!(
             "cannot read the baseline {} (--write-baseline makes one)",

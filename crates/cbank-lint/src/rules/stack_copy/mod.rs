@@ -6,10 +6,10 @@ use cbank_analysis::proof::Effect;
 use cbank_binary::{demangle, short_name};
 use cbank_opt::Plan;
 use cbank_ptx::Module;
+use cbank_text::grouped;
 
 use crate::finding::Label;
 use crate::subject::Subject;
-use crate::wording::grouped;
 use crate::{Finding, Rule, Severity, screen};
 use copies::{Copy, Source};
 
