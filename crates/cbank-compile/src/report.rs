@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use cbank_binary::{demangle, short_name};
-use cbank_opt::{Placement, Plan, PlannedRead};
+use cbank_opt::{Decision, Placement, Plan, PlannedRead, Rollback, Step};
 use cbank_text::table::columns;
 use cbank_text::{count, plain};
 
 use crate::tuning::table_label;
 
-/// One row for each kernel and table, then the spills and the notes.
+/// One row for each kernel and table, then the spills, the rollbacks and the notes.
 pub fn table(plan: &Plan) -> String {
     let mut groups: Vec<Vec<&PlannedRead>> = Vec::new();
     let mut index_of = HashMap::new();
@@ -34,6 +34,9 @@ pub fn table(plan: &Plan) -> String {
             "spilled to global memory: {}{size}\n",
             demangle(&spilled.table)
         );
+    }
+    for rollback in &plan.rollbacks {
+        text += &format!("note: {}\n", plain(&rollback.to_string()));
     }
     for note in &plan.notes {
         let label = if note.is_warning() { "warning" } else { "note" };
@@ -104,7 +107,7 @@ pub fn summary(plan: &Plan) -> String {
     let moved = || {
         plan.reads
             .iter()
-            .filter(|read| read.placement != Placement::Constant)
+            .filter(|read| read.decision != Decision::Keep)
     };
     let loads: BTreeMap<u32, Placement> = moved().map(|read| (read.line, read.placement)).collect();
     let kernels: BTreeSet<&String> = moved().map(|read| &read.kernel).collect();
@@ -119,6 +122,16 @@ pub fn summary(plan: &Plan) -> String {
     if !plan.spilled.is_empty() {
         let names: Vec<_> = plan.spilled.iter().map(|it| demangle(&it.table)).collect();
         parts.push(format!("spilled {}", names.join(", ")));
+    }
+    let gave_up_reads = |it: &&Rollback| matches!(it.step, Step::Staging | Step::Moves);
+    let rolled_back: BTreeSet<&String> = (plan.rollbacks.iter().filter(gave_up_reads))
+        .map(|it| &it.function)
+        .collect();
+    if !rolled_back.is_empty() {
+        let functions = count(rolled_back.len(), "function");
+        parts.push(format!(
+            "rolled back a move in {functions} (CBANK_LOG=debug says why)"
+        ));
     }
     if plan.notes.iter().any(|note| note.recommends_fast()) {
         parts.push("CBANK_PLACE=fast would gain more".to_owned());

@@ -30,11 +30,16 @@ pub struct Optimized {
 
 /// Optimizes PTX for this machine's GPU, and validates the result with the [`Driver`]'s compiler.
 ///
-/// With no driver, or one that cannot compile the input, it is [`optimize_unvalidated`].
+/// With no driver, with one that cannot compile the input, and for relocatable code, it is [`optimize_unvalidated`].
 pub fn optimize(ptx: &str, options: &Options) -> Result<Optimized, Error> {
     let (module, driver) = (Module::parse(ptx)?, Driver::default());
+    // The driver would link the module by itself, and drop what only other units use.
+    if options.is_relocatable(&module) {
+        return optimize_module(&module, options, None);
+    }
     let cannot_validate = |error: &Error| match error.kind() {
-        ErrorKind::RewriteRejected => !driver.is_available(),
+        // A module that overflows is first assembled after its spill.
+        ErrorKind::RewriteRejected => driver.assemble(&ptx[..module.header_end as usize]).is_err(),
         kind => kind == ErrorKind::InputRejected,
     };
     match optimize_module(&module, options, Some(&driver)) {

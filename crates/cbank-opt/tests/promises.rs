@@ -1,10 +1,13 @@
-//! What the optimizer does with ptxas's answers: caps, retreats, sweeps and rounding.
+//! What the optimizer does with ptxas's answers: register limits, rollbacks, sweeps and rounding.
 
 mod common;
 
 use cbank_binary::Cubin;
 use cbank_opt::Placement::{Banked, Constant, Global, Shared};
-use cbank_opt::{Assembler, Assembly, ErrorKind, Placement, optimize_unvalidated, optimize_with};
+use cbank_opt::{
+    Assembler, Assembly, Decision, ErrorKind, Placement, Plan, Step, optimize_unvalidated,
+    optimize_with,
+};
 use cbank_testkit::{compile_to_ptx, repository_path, run, tool};
 use common::{READ, checked, module, options, outcome, program, ptxas, without_limit};
 
@@ -385,4 +388,23 @@ fn a_sum_that_a_guard_separates_from_its_product_keeps_its_rounding() {
             optimized.ptx
         );
     }
+}
+
+#[test]
+fn a_plan_records_its_rollbacks_and_survives_serialization() {
+    let unrolls_less = Tampering("again:", "again: .pragma \"nounroll\";");
+    let plan = optimize_with(&carried_product(""), &options("shared"), &unrolls_less)
+        .unwrap()
+        .plan;
+    let steps: Vec<Step> = plan.rollbacks.iter().map(|it| it.step).collect();
+    assert_eq!(steps, [Step::SharedGuards, Step::Staging, Step::Moves]);
+    assert_eq!(plan.reads[0].decision, Decision::Keep);
+    let last = plan.rollbacks.last().unwrap().to_string();
+    assert!(
+        last.starts_with("rolled back the moves in k: ptxas rounds"),
+        "{last}"
+    );
+
+    let read: Plan = serde_json::from_str(&serde_json::to_string(&plan).unwrap()).unwrap();
+    assert_eq!(format!("{read:?}"), format!("{plan:?}"));
 }

@@ -128,7 +128,7 @@ fn rewrite(
     outcome
         .warnings
         .extend(notes.map(ToString::to_string).chain(compiled.warnings));
-    outcome.summary = compiled.ptx.as_ref().map(|_| report::summary(plan));
+    outcome.summary = Some(report::summary(plan)).filter(|it| !it.is_empty());
     outcome.table = job.wants_tables.then(|| report::table(plan));
     if let Some(trial) = trial {
         trial.save(&TrialModule::new(source, unit, &job.settings, ptx, plan)?)?;

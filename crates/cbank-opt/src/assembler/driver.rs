@@ -54,11 +54,6 @@ macro_rules! call {
 }
 
 impl Driver {
-    /// Whether this machine has a driver and a GPU.
-    pub fn is_available(&self) -> bool {
-        self.session().is_ok()
-    }
-
     fn session(&self) -> Result<&Session, String> {
         self.0
             .get_or_init(Session::open)
