@@ -67,6 +67,11 @@ impl<'a> Instruction<'a> {
         self.roles.is_some()
     }
 
+    /// Whether it only computes its results from its operands, in each lane by itself.
+    pub fn is_pure(&self) -> bool {
+        self.is_known() && self.opcode.is_pure()
+    }
+
     /// The operands that may be written. They are all of them, if the instruction is not known.
     pub fn destinations(&self) -> &[Operand<'a>] {
         (self.roles).map_or(&self.operands, |it| &self.operands[..it.outputs.into()])

@@ -2,6 +2,15 @@
 
 use crate::declaration::{Space, type_bytes, vector_length};
 
+/// Sorted.
+const ARITHMETIC: [&str; 53] = [
+    "abs", "add", "and", "bfe", "bfi", "bfind", "bmsk", "brev", "clz", "cnot", "copysign", "cos",
+    "cvt", "cvta", "div", "dp2a", "dp4a", "ex2", "fma", "fns", "isspacep", "lg2", "lop3", "mad",
+    "mad24", "max", "min", "mov", "mul", "mul24", "neg", "not", "or", "popc", "prmt", "rcp", "rem",
+    "rsqrt", "sad", "selp", "set", "setp", "shf", "shl", "shr", "sin", "slct", "sqrt", "sub",
+    "szext", "tanh", "testp", "xor",
+];
+
 /// An opcode with its modifiers, such as `ld.const.v2.f32`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Opcode<'a> {
@@ -48,64 +57,9 @@ impl<'a> Opcode<'a> {
             .filter_map(|name| Some((name, type_bytes(name)?)))
     }
 
-    /// Whether it only computes its results from its operands, in each lane by itself.
+    /// Whether its name is that of arithmetic: see [`Instruction::is_pure`](crate::Instruction::is_pure).
     pub fn is_pure(self) -> bool {
-        matches!(
-            self.name(),
-            "abs"
-                | "add"
-                | "and"
-                | "bfe"
-                | "bfi"
-                | "bfind"
-                | "bmsk"
-                | "brev"
-                | "clz"
-                | "cnot"
-                | "copysign"
-                | "cos"
-                | "cvt"
-                | "cvta"
-                | "div"
-                | "dp2a"
-                | "dp4a"
-                | "ex2"
-                | "fma"
-                | "fns"
-                | "isspacep"
-                | "lg2"
-                | "lop3"
-                | "mad"
-                | "mad24"
-                | "max"
-                | "min"
-                | "mov"
-                | "mul"
-                | "mul24"
-                | "neg"
-                | "not"
-                | "or"
-                | "popc"
-                | "prmt"
-                | "rcp"
-                | "rem"
-                | "rsqrt"
-                | "sad"
-                | "selp"
-                | "set"
-                | "setp"
-                | "shf"
-                | "shl"
-                | "shr"
-                | "sin"
-                | "slct"
-                | "sqrt"
-                | "sub"
-                | "szext"
-                | "tanh"
-                | "testp"
-                | "xor"
-        )
+        ARITHMETIC.binary_search(&self.name()).is_ok()
     }
 
     /// The bytes that one thread's load or store moves.

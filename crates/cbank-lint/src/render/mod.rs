@@ -1,8 +1,8 @@
 //! One file for each output format.
 
-pub(crate) mod json;
-pub(crate) mod sarif;
-pub(crate) mod text;
+mod json;
+mod sarif;
+mod text;
 
 /// Indented JSON that is safe to show on a terminal.
 pub(crate) fn pretty(value: &impl serde::Serialize) -> String {

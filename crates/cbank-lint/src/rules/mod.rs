@@ -5,43 +5,16 @@ mod divergent_read;
 mod duplicate_symbol;
 mod reads;
 mod stack_copy;
+mod table_overrun;
 mod uniform_sweep;
 
 use cbank_binary::Layout;
-use cbank_opt::{Options, Plan};
+use cbank_opt::{Options, Plan, PlannedRead};
+use cbank_ptx::Module;
 
 use crate::error::Cause;
 use crate::subject::Subject;
-use crate::{Error, Finding, Severity, screen};
-
-fn severity_of(subject: &Subject, cycles: f64) -> Severity {
-    match cycles >= subject.profile.caution.warning_cycles {
-        true => Severity::Warning,
-        false => Severity::Note,
-    }
-}
-
-/// One module's `__constant__` bank.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Bank {
-    /// The file that holds the module.
-    pub input: String,
-    /// What is in the bank.
-    pub layout: Layout,
-    spilled: Vec<String>,
-}
-
-impl Bank {
-    /// `spilled` names the tables in the [`Plan::spilled`] of the module's PTX, if it has any.
-    pub fn new(input: &str, layout: Layout, spilled: impl IntoIterator<Item = String>) -> Self {
-        Self {
-            input: input.to_owned(),
-            layout,
-            spilled: spilled.into_iter().collect(),
-        }
-    }
-}
+use crate::{Bank, Error, Finding, screen};
 
 /// Runs the rules that read code, given the plan that the optimizer made for this same text.
 ///
@@ -54,16 +27,24 @@ pub fn check_ptx(
     options: &Options,
     plan: &Plan,
 ) -> Result<Vec<Finding>, Error> {
-    let concerns_a_read = (plan.reads.iter())
-        .any(|read| divergent_read::concerns(read) || uniform_sweep::concerns(read));
-    if !concerns_a_read && !screen::has_stack(ptx) {
+    let rules = [
+        divergent_read::concerns,
+        uniform_sweep::concerns,
+        table_overrun::concerns,
+    ];
+    let concerns_a_rule = |read: &&PlannedRead| rules.iter().any(|concerns| concerns(read));
+    if !plan.reads.iter().any(|it| concerns_a_rule(&it)) && !screen::has_stack(ptx) {
         return Ok(Vec::new());
     }
     let check = || {
-        let subject = Subject::parse(input, name, ptx, options.costs())?;
-        let mut findings = divergent_read::check(&subject, plan)?;
-        findings.extend(uniform_sweep::check(&subject, plan)?);
-        findings.extend(stack_copy::check(&subject, plan)?);
+        let module = Module::parse(ptx)?;
+        let lines = plan.reads.iter().filter(concerns_a_rule);
+        let lines = lines.flat_map(|it| [Some(it.line), it.culprit.as_ref().map(|it| it.line)]);
+        let subject = Subject::new((input, name), &module, lines.flatten(), options.costs())?;
+        let mut findings = divergent_read::check(&subject, plan);
+        findings.extend(uniform_sweep::check(&subject, plan));
+        findings.extend(table_overrun::check(&subject, plan));
+        findings.extend(stack_copy::check(&subject, plan));
         if subject.profile.is_borrowed {
             let (arch, from) = (subject.module.arch, subject.profile.arch);
             let note = format!(
