@@ -11,6 +11,7 @@ use crate::{Cache, stopwatch};
 
 /// nvcc includes `cuda_runtime.h` in every file, which takes longer than compiling eight kernels.
 /// Its include guard turns it off, and these are the parts of it that the kernels need.
+/// Before sm_90, those parts need much of the rest.
 const FEW_HEADERS: [&str; 3] = [
     "-D__CUDA_RUNTIME_H__",
     "-D__CUDA_INCLUDE_COMPILER_INTERNAL_HEADERS__",
@@ -63,7 +64,8 @@ impl Toolchain {
     /// CUDA source to PTX.
     pub(crate) fn compile(&self, source: &str, flags: &[&str]) -> Result<String> {
         let rdc = format!("-rdc={}", self.relocatable);
-        let flags = [&["-ptx", "-w", &rdc], &FEW_HEADERS[..], flags].concat();
+        let headers: &[_] = if self.arch >= 90 { &FEW_HEADERS } else { &[] };
+        let flags = [&["-ptx", "-w", &rdc], headers, flags].concat();
         let product = self.translate(&flags, "kernels.cu", source, &self.nvcc, "runs of nvcc")?;
         Ok(String::from_utf8(product.into_output()?)?)
     }
