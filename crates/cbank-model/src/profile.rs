@@ -108,7 +108,8 @@ impl Cliff {
 #[serde(deny_unknown_fields)]
 pub struct Caution {
     /// The trip count to assume for a loop whose own is only known at run time.
-    pub assumed_rounds: f64,
+    #[serde(rename = "assumed_rounds")]
+    pub assumed_trip_count: f64,
     /// The addresses to plan for when a read is uniform in a wide block but the block may be narrow.
     pub narrow_block_addresses: u32,
     /// How many times cheaper a read must become before it leaves the constant cache.

@@ -213,6 +213,11 @@ fn a_read_that_may_stray_still_finds_the_neighbours_of_nvccs_bank() {
         tables,
         "mov.u64 %a, table; and.b64 %a, %a, -4; ld.const.u32 %v, [%a];",
     );
-    let error = optimize_unvalidated(&masked, &spilling("second")).unwrap_err();
-    assert!(error.message().contains("may leave its table"), "{error}");
+    let skipped = optimize_unvalidated(&masked, &spilling("second")).unwrap();
+    assert!(
+        skipped.ptx == masked
+            && skipped.plan.notes[0]
+                .to_string()
+                .contains("nothing was spilled")
+    );
 }

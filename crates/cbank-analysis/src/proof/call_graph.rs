@@ -53,14 +53,14 @@ impl Program<'_, '_> {
         let mentions = self.module.variables.iter().flat_map(|it| &it.mentions);
         let in_data = mentions.filter_map(|mention| self.module.lookup(mention.name));
         let in_code = self.bodies().flat_map(|(_, body)| &body.code.instructions);
-        let in_code = in_code
-            .filter(|instruction| instruction.opcode.name() == "mov")
-            .filter_map(
-                |instruction| match instruction.sources().first()?.terms().next()? {
-                    Term::Symbol(symbol) => Some(symbol),
-                    _ => None,
-                },
-            );
+        let in_code = in_code.filter(|it| it.opcode.name() == "mov" || !it.is_known());
+        let terms = in_code
+            .flat_map(|it| it.sources())
+            .flat_map(|it| it.terms());
+        let in_code = terms.filter_map(|term| match term {
+            Term::Symbol(symbol) => Some(symbol),
+            _ => None,
+        });
         let function = |symbol| match symbol {
             Symbol::Function(id) => Some(id as usize),
             _ => None,

@@ -23,7 +23,7 @@ impl Lookup {
         else {
             return None;
         };
-        let sum = &body.code.instructions[id];
+        let sum = Some(&body.code.instructions[id]).filter(|it| it.is_known())?;
         let ("add", None, [a, b]) = (sum.opcode.name(), sum.guard, sum.sources()) else {
             return None;
         };

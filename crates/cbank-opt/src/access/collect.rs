@@ -25,7 +25,7 @@ pub(crate) fn collect_accesses(
         program,
         options,
         profile,
-        uniformity: Uniformity::new(program, profile.caution.assumed_rounds),
+        uniformity: Uniformity::new(program, profile.caution.assumed_trip_count),
         ranges: FxHashMap::default(),
         reached: FxHashSet::default(),
     };

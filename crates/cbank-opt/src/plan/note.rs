@@ -16,6 +16,7 @@ pub(crate) enum Remark {
     LimitsUnchecked,
     FastWouldGain { kernel: String, factor: f64 },
     BorrowedCosts { arch: u32, from: u32 },
+    SpillSkipped { line: u32 },
     SpillHarms { function: String, harm: Harm },
 }
 
@@ -27,7 +28,10 @@ impl Note {
 
     /// Whether it concerns a promise, and not only speed.
     pub fn is_warning(&self) -> bool {
-        matches!(self.0, Remark::LimitsUnchecked | Remark::SpillHarms { .. })
+        matches!(
+            self.0,
+            Remark::LimitsUnchecked | Remark::SpillSkipped { .. } | Remark::SpillHarms { .. }
+        )
     }
 }
 
@@ -47,6 +51,11 @@ impl fmt::Display for Note {
             Remark::BorrowedCosts { arch, from } => write!(
                 formatter,
                 "the costs for sm_{arch} are estimates, borrowed from sm_{from}; `cbank bench` measures your GPU",
+            ),
+            Remark::SpillSkipped { line } => write!(
+                formatter,
+                "nothing was spilled, since all constants fit, and the read on PTX line {line} could \
+                 leave its table and find another neighbour after a spill",
             ),
             Remark::SpillHarms { function, harm } => write!(
                 formatter,

@@ -39,7 +39,7 @@ impl Sweeps {
         };
         sweeps.cycles = cliff.cycles;
         let mut baseline = baseline.filter(|_| !module.has_line_markers);
-        for suspect in suspects(program, kernels, cliff, profile.caution.assumed_rounds) {
+        for suspect in suspects(program, kernels, cliff, profile.caution.assumed_trip_count) {
             let is_reported = match &mut baseline {
                 Some(baseline) => {
                     suspect.is_confirmed(program, profile.arch, baseline.machines(module)?)

@@ -45,9 +45,9 @@ pub(crate) fn constants<'m, 'a>(
 }
 
 /// The bytes of the bank that the tables fill.
-fn bank_bytes(module: &Module, without: &BTreeSet<Root>) -> u64 {
+fn bank_bytes(module: &Module, relocatable: bool, without: &BTreeSet<Root>) -> u64 {
     let stays = |index| !without.contains(&Root::Object(Object::Variable(index)));
-    BankLayout::of(module, stays).bytes()
+    BankLayout::of_build(module, relocatable, stays).bytes()
 }
 
 fn is_named(options: &Options, variable: &Variable) -> bool {
@@ -55,8 +55,8 @@ fn is_named(options: &Options, variable: &Variable) -> bool {
     options.spill.iter().any(matches)
 }
 
-pub(crate) fn overflows(module: &Module) -> bool {
-    bank_bytes(module, &BTreeSet::new()) > BANK_BYTES
+pub(crate) fn overflows(module: &Module, options: &Options) -> bool {
+    bank_bytes(module, options.is_relocatable(module), &BTreeSet::new()) > BANK_BYTES
 }
 
 pub(crate) fn needs_spill(module: &Module, options: &Options) -> bool {
@@ -71,7 +71,7 @@ pub(crate) fn needs_spill(module: &Module, options: &Options) -> bool {
                 && (opcode.has("to") || opcode.name() == "isspacep")
         })
     };
-    overflows(module)
+    overflows(module, options)
         || constants(module).any(|(_, variable)| is_named(options, variable))
         || (options.spills_elsewhere(module) && takes_pointers_for_constant())
 }
@@ -128,7 +128,11 @@ pub(crate) fn choose_spill(
 
     let fits = |count: usize| {
         let leaving = candidates[..count].iter().map(|(root, _)| *root);
-        bank_bytes(module, &moved.iter().copied().chain(leaving).collect()) <= BANK_BYTES
+        bank_bytes(
+            module,
+            relocatable,
+            &moved.iter().copied().chain(leaving).collect(),
+        ) <= BANK_BYTES
     };
     let counts: Vec<usize> = (0..=candidates.len()).collect();
     let Some(needed) = candidates.get(..counts.partition_point(|&count| !fits(count))) else {
@@ -136,14 +140,14 @@ pub(crate) fn choose_spill(
     };
     moved.extend(needed.iter().map(|(root, _)| *root));
     // A large table that left last may have made room for smaller ones that left before it.
-    let mut spare = BANK_BYTES - bank_bytes(module, &moved);
+    let mut spare = BANK_BYTES - bank_bytes(module, relocatable, &moved);
     for (root, variable) in needed.iter().rev() {
         let room = size(variable).saturating_add(MOST_PADDING.max(variable.align));
         if room <= spare && moved.remove(root) {
             spare -= room;
         }
     }
-    if bank_bytes(module, &moved) > BANK_BYTES {
+    if bank_bytes(module, relocatable, &moved) > BANK_BYTES {
         moved.extend(needed.iter().map(|(root, _)| *root));
     }
     let affected = uses.addressed_with(moved.iter().copied().chain(foreign));
@@ -194,7 +198,7 @@ fn cannot_fit(
             format!("other units may use it, so build every unit with CBANK_SPILL={name}"),
         )
     });
-    let bytes = bank_bytes(module, moved);
+    let bytes = bank_bytes(module, relocatable, moved);
     let message = format!(
         "{bytes} bytes of constants do not fit in {BANK_BYTES}, and `{name}` cannot be spilled: {why}"
     );

@@ -5,13 +5,13 @@
 
 use std::collections::BTreeSet;
 
-use cbank_analysis::proof::{Origins, Root, View};
+use cbank_analysis::proof::{Origins, Root, View, converts_to_bank};
 use cbank_analysis::{Base, FunctionId, Program};
 use cbank_ptx::{Edits, Operand, Register, Symbol, Term};
 use rustc_hash::FxHashSet;
 
 use crate::access::kernel::Access;
-use crate::emit::lines::{Lines, cached, emit, load_opcode, shadow_instruction};
+use crate::emit::lines::{Lines, cached, emit, guard_of, load_opcode, shadow_instruction};
 use crate::spill::choose::Spill;
 use crate::spill::strays::{Strays, Stretch};
 
@@ -61,6 +61,16 @@ impl Emitter<'_, '_> {
             .filter_map(|it| Some((it.load.instruction, it.load.register()?)))
         {
             for (id, register) in origins.paths_to(body.flow.value_before(at, base), &mut seen) {
+                let instruction = &body.code.instructions[id];
+                written.insert(register);
+                if converts_to_bank(instruction) {
+                    let guard = guard_of(body, instruction);
+                    edits.insert(
+                        instruction.span.start,
+                        format!("{guard}mov.u64 {}, 0; ", shadow(register)),
+                    );
+                    continue;
+                }
                 let code = shadow_instruction(
                     body,
                     &mut origins,
@@ -77,8 +87,7 @@ impl Emitter<'_, '_> {
                             .to_string()
                     },
                 );
-                edits.insert(body.code.instructions[id].span.start, code.on_one_line());
-                written.insert(register);
+                edits.insert(instruction.span.start, code.on_one_line());
             }
         }
         let opening = self.program.body_start(function);
@@ -116,6 +125,28 @@ impl Emitter<'_, '_> {
             "add.s32 %cbank_at, %cbank_at, {};",
             load.offset as i32
         );
+        if let (Base::Register(base), true) =
+            (load.base, read.origin.roots().contains(&Root::Converted))
+        {
+            // The table behind a caller's pointer is not known, so the distance from it can only wrap.
+            let (guard, opcode) = (
+                guard_of(body, instruction),
+                load_opcode(instruction, cached(self.program.module)),
+            );
+            emit!(
+                code,
+                "sub.s64 %cbank_from, {}, {};",
+                body.code.register_name(base),
+                shadow(base)
+            );
+            emit!(code, "mad.wide.s32 %cbank_from, %cbank_at, 1, %cbank_from;");
+            emit!(
+                code,
+                "{guard}{opcode} {}, [%cbank_from]; }}",
+                body.code.operand_text(instruction, 0)
+            );
+            return code;
+        }
         if let Some(guard) = instruction.guard {
             let not = if guard.negated { "" } else { "!" };
             emit!(

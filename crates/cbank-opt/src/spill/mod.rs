@@ -38,8 +38,15 @@ pub(crate) fn run(module: &Module, job: &mut Job) -> Result<Option<String>, Erro
     let spill = &choose_spill(program, uses, &kernels, job.options, &job.profile)?;
     let is_linked = job.options.is_relocatable(module);
     // A module that overflows has no build of its own, and so no launches or results to keep.
-    let has_own_build = !overflows(module);
-    let strays = &Strays::find(program, &kernels, spill, has_own_build && !is_linked)?;
+    let has_own_build = !overflows(module, job.options);
+    let strays = &match Strays::find(program, &kernels, spill, has_own_build && !is_linked) {
+        Ok(strays) => strays,
+        // The whole program fits, so nothing needs the room.
+        Err(line) => {
+            job.plan.notes.push(Note(Remark::SpillSkipped { line }));
+            return Ok(None);
+        }
+    };
     let rewrite = SpillRewrite::new(program, uses, spill, strays);
 
     let (ptx, machines) = if has_own_build {

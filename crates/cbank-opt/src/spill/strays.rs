@@ -4,15 +4,14 @@
 //! such a read has to find what nvcc's bank holds at its address. Elsewhere there is no bank to match,
 //! so only a spilled table's reads are guarded: their addresses wrap, and a stray one gives 0.
 
-use cbank_analysis::proof::{BesideRecursion, Origin, Root};
+use cbank_analysis::proof::{BesideRecursion, Origin, Root, converts_to_bank};
 use cbank_analysis::{Object, Program, Site};
 use cbank_binary::BankLayout;
 use cbank_model::BANK_BYTES;
-use cbank_ptx::Space;
+use cbank_ptx::{Space, Value};
 use rustc_hash::FxHashMap;
 
 use crate::access::kernel::{Access, Kernel};
-use crate::error::{Error, ErrorKind};
 use crate::spill::choose::{Spill, constants};
 
 /// Bytes that are neighbours both in nvcc's bank and after the spill.
@@ -34,26 +33,56 @@ pub(crate) struct Strays<'r> {
 }
 
 impl<'r> Strays<'r> {
+    /// Fails with the line of a read that cannot be given what nvcc's bank holds.
     pub fn find(
         program: &Program,
         kernels: &'r [Kernel],
         spill: &Spill,
         has_nvcc_bank: bool,
-    ) -> Result<Self, Error> {
+    ) -> Result<Self, u32> {
         let mut reads: Vec<&Access> = kernels.iter().flat_map(|kernel| &kernel.reads).collect();
         reads.sort_by_key(|read| read.site());
         reads.dedup_by_key(|read| read.site());
         let is_doubtful =
             |read: &Access| read.extent.needs_guard() || read.extent.piece < read.load.width;
         reads.retain(|read| read.load.space == Space::Const && is_doubtful(read));
-        // A pointer from a caller is followed no further than one that is read as a generic pointer.
-        reads.retain(|read| !read.origin.roots().contains(&Root::Converted));
         let has_left = |read: &Access| read.origin.roots().iter().any(|it| spill.leaves_bank(*it));
+        // This is no more than a read through the caller's generic pointer.
+        let is_callers_own = |read: &Access| {
+            let body = program.body(read.function);
+            let base = read
+                .load
+                .register()
+                .map(|it| body.flow.value_before(read.load.instruction, it));
+            let is_converted = matches!(base, Some(Value::Assigned(at, _)) if converts_to_bank(&body.code.instructions[at]));
+            is_converted && read.load.offset == 0 && read.load.width <= 8
+        };
+        reads.retain(|read| !is_callers_own(read));
         if !has_nvcc_bank {
-            reads.retain(|read| read.origin.sole_object().is_some() && has_left(read));
+            reads.retain(|read| matches!(read.origin, Origin::Pointer(_)) && has_left(read));
+            // Any places will do that keep the tables apart.
+            let (mut starts, mut end) = (FxHashMap::default(), 0u64);
+            for table in reads
+                .iter()
+                .flat_map(|it| it.origin.roots())
+                .filter_map(|it| it.object())
+            {
+                starts.entry(table).or_insert_with(|| {
+                    let bytes = program
+                        .declaration(table)
+                        .size
+                        .unwrap_or(BANK_BYTES)
+                        .min(1 << 31);
+                    let start = end;
+                    end = (start + bytes.next_multiple_of(16) + BANK_BYTES) % (1 << 31);
+                    start
+                });
+            }
+            let bank = Vec::new();
             return Ok(Self {
                 reads,
-                ..Self::default()
+                bank,
+                starts,
             });
         }
         reads.retain(|read| !read.extent.is_inside || has_left(read));
@@ -68,14 +97,10 @@ impl<'r> Strays<'r> {
             declares_in_bodies
                 || beside_recursion.contains(read.function)
                 || !matches!(read.origin, Origin::Pointer(_))
+                || read.origin.roots().contains(&Root::Converted)
         };
         if let Some(read) = reads.iter().find(is_hopeless) {
-            let message = "cannot spill: this read may leave its table, and would then find other bytes than in nvcc's build";
-            return Err(Error::new(
-                ErrorKind::CannotSpill,
-                Some(program.instruction(read.site()).line),
-                message,
-            ));
+            return Err(program.instruction(read.site()).line);
         }
         let mut strays = Self {
             reads,
@@ -127,7 +152,7 @@ impl<'r> Strays<'r> {
             .is_ok()
     }
 
-    /// A table by itself. With no bank to match, it starts at 0.
+    /// A table by itself.
     pub fn stretch_of(&self, program: &Program, table: Object) -> Stretch {
         Stretch {
             first: table,
