@@ -116,8 +116,8 @@ impl FromIterator<KernelRun> for Run {
 
 pub fn times(runs: Vec<Run>) -> Times {
     type Totals<Key> = BTreeMap<Key, Total>;
-    let mut kernels: BTreeMap<String, (Totals<usize>, Totals<[u32; 3]>, Vec<Launches>)> =
-        BTreeMap::new();
+    type Tally = (Totals<usize>, Totals<[u32; 3]>, Vec<Launches>);
+    let mut kernels: BTreeMap<String, Tally> = BTreeMap::new();
     let run_count = runs.len();
     for (index, run) in runs.into_iter().enumerate() {
         for ((name, shape), total) in run.0 {

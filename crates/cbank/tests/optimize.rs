@@ -164,7 +164,7 @@ fn a_ptxas_that_is_too_old_counts_as_none() {
     assert!(
         String::from_utf8(output.stderr)
             .unwrap()
-            .contains("were not checked")
+            .contains("was not checked")
     );
 }
 
