@@ -51,7 +51,7 @@ impl TrialModule {
         ptx: String,
         plan: &Plan,
     ) -> Result<Self> {
-        let rolled_back = plan.reads.iter().filter(|it| it.reason.is_withdrawn());
+        let rolled_back = plan.reads.iter().filter(|it| it.reason.is_rolled_back());
         Ok(Self {
             source: source.canonicalize().unwrap_or(source.into()),
             arch: unit.arch.display().to_string(),

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use cbank_binary::{BANK_BYTES, Layout, Symbol, demangle, link_totals};
 use cbank_text::grouped;
 
-use super::Bank;
+use crate::Bank;
 use crate::{Finding, Rule, Severity};
 
 const NOTE_FROM_PERCENT: u64 = 90;
