@@ -19,7 +19,7 @@ mod watch;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use cbank_compile::launcher::hook;
+use cbank_compile::launcher::{hook, native};
 use cbank_system::Scratch;
 use clap::{CommandFactory, Parser, Subcommand};
 
@@ -61,6 +61,9 @@ fn run(arguments: &[OsString]) -> anyhow::Result<ExitCode> {
     if let Some(folder) = hook::job_folder(arguments) {
         let _scratch = Scratch::open()?;
         return hook::run(&folder, &arguments[1..]);
+    }
+    if let Some(folder) = native::job_folder(arguments) {
+        return Err(native::run(&folder, &arguments[1..]));
     }
     let (own, compiler) = nvcc::split_command_line(arguments);
     let verb = Cli::parse_from(own).verb;

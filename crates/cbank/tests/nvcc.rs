@@ -143,15 +143,33 @@ fn embedded_ptx_keeps_its_limits_on_the_gpus_that_will_compile_it() {
         .find(|it| it.kind() == EntryKind::Ptx)
         .unwrap();
     fs::write(build.path("k.ptx"), &*ptx.text().unwrap()).unwrap();
-    let log = stderr_of(Command::new(tool("ptxas")).current_dir(&build.0).args([
-        "-v",
-        "-arch=sm_90",
-        "k.ptx",
-    ]));
-    assert!(
-        log.contains("Used 32 registers") && ptx.text().unwrap().contains("cvta.const"),
-        "{log}"
-    );
+    let flags = ["-arch=sm_75", "-ptx", "-o", "nvcc.ptx"];
+    run(Command::new(tool("nvcc"))
+        .current_dir(&build.0)
+        .args(flags)
+        .arg(case("cooperative-full-occupancy")));
+    for arch in [75, 80, 86, 90, 100, 120] {
+        let [step, nvccs] = ["k.ptx", "nvcc.ptx"].map(|file| {
+            let mut ptxas = Command::new(tool("ptxas"));
+            run(ptxas.current_dir(&build.0).args([
+                &format!("-arch=sm_{arch}"),
+                file,
+                "-o",
+                "k.cubin",
+            ]));
+            let cubin = fs::read(build.path("k.cubin")).unwrap();
+            let registers = cbank_binary::Cubin::parse(&cubin).unwrap().functions()[0].registers;
+            cbank_model::register_ceiling(arch, registers)
+        });
+        assert_eq!(step, nvccs, "sm_{arch}");
+    }
+    // No one register limit suits all of those, which must not cost the machine code its moves.
+    let listing = run(Command::new(tool("cuobjdump"))
+        .current_dir(&build.0)
+        .env("PATH", path_with_toolkit())
+        .args(["-sass", "k.fatbin"]));
+    let listing = String::from_utf8(listing.stdout).unwrap();
+    assert!(listing.contains(" LD.E"), "{listing}");
 }
 
 #[test]

@@ -119,7 +119,7 @@ fn module(source: Source, table_bytes: u32, body: &str) -> Result<String> {
     };
     // Every driver since CUDA 9 compiles this version, for every GPU since Maxwell.
     let ptx = format!(
-        ".version 6.0
+        ".version 7.4
         .target sm_50
         .address_size 64
         {symbol}
@@ -147,7 +147,7 @@ fn module(source: Source, table_bytes: u32, body: &str) -> Result<String> {
     };
     let mut options = Options::default();
     options.place = Place::Forced(placement);
-    let optimized = cbank_opt::optimize(&ptx, &options)?;
+    let optimized = cbank_opt::optimize_unvalidated(&ptx, &options)?;
     for read in &optimized.plan.reads {
         ensure!(
             read.placement == placement,

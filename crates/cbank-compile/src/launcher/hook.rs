@@ -12,6 +12,7 @@ use cbank_system::{Output, Reach, exit_code};
 
 use super::deposit::deposit;
 use super::job::{Job, Outcome};
+use super::native;
 use super::trial::{Trial, TrialModule};
 use crate::compiler::{Compiler, OnFailure, Request};
 use crate::plan_file::Provenance;
@@ -67,7 +68,7 @@ pub fn run(folder: &Path, words: &[OsString]) -> Result<ExitCode> {
                 Reach::Child,
             )?;
             if status.success() {
-                let rewritten = rewrite(&job, unit, source, &scratch, &mut outcome);
+                let rewritten = rewrite((&job, folder), unit, source, &scratch, &mut outcome);
                 match rewritten.with_context(|| outcome.source.clone())? {
                     Some(ptx) => deliver(ptx.as_bytes(), value("-o").as_ref())?,
                     None => deliver(File::open(&scratch)?, value("-o").as_ref())?,
@@ -103,7 +104,7 @@ fn deliver(mut ptx: impl Read, output: &Path) -> Result<()> {
 
 /// Follows the plan file, or the trial that `cbank tune` is making. Returns the new PTX, if it changed.
 fn rewrite(
-    job: &Job,
+    (job, folder): (&Job, &Path),
     unit: &Unit,
     source: &Path,
     ptx: &Path,
@@ -116,13 +117,25 @@ fn rewrite(
     };
     // One byte past the limit makes the optimizer refuse it, and the original is built.
     let ptx = files::read_text(File::open(ptx)?.take(MAX_INPUT_BYTES as u64 + 1))?;
+    let ptxas = native::real_ptxas(folder)?;
     let request = Request {
         ptx: &ptx,
         provenance: Provenance::Source(source),
-        // nvcc has put its own toolkit first on PATH.
-        backend: &Backend::of_unit(unit, "ptxas"),
+        backend: &Backend::of_unit(unit, &ptxas),
     };
-    let compiled = compiler.compile(&request, OnFailure::FallBack)?;
+    let mut compiled = compiler.compile(&request, OnFailure::FallBack)?;
+    let embedded = compiled.ptx.take();
+    // The rollback may have been for a GPU that this build makes no machine code for.
+    if let Some(backend) =
+        &Backend::of_machine_code(unit, &ptxas).filter(|_| !compiled.plan.rollbacks.is_empty())
+    {
+        compiled = compiler.compile(&Request { backend, ..request }, OnFailure::FallBack)?;
+        if compiled.ptx != embedded {
+            let [embedded, native] =
+                [&embedded, &compiled.ptx].map(|it| it.as_ref().unwrap_or(&ptx));
+            native::substitute(folder, embedded, native)?;
+        }
+    }
     let plan = &compiled.plan;
     let notes = plan.notes.iter().filter(|note| note.is_warning());
     outcome
@@ -140,5 +153,5 @@ fn rewrite(
             *summary += &format!(", as {} says", compiler.plan_file.path.display());
         }
     }
-    Ok(compiled.ptx)
+    Ok(embedded)
 }

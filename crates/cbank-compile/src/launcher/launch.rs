@@ -164,6 +164,10 @@ fn run_hooked(
             _ = io::stderr().write_all(line.as_bytes());
         }
     }
+    let path = steps.variable("PATH").map(OsString::from);
+    let path = path
+        .or_else(|| std::env::var_os("PATH"))
+        .unwrap_or_default();
     let mut command = nvcc.uncached_command();
     command.arg("--dont-use-profile").envs(steps.environment);
     let job = Job {
@@ -173,6 +177,8 @@ fn run_hooked(
         wants_tables: log_enabled!(Level::Debug),
     };
     let folder = job.publish()?;
+    let path = std::iter::once(folder.path().into()).chain(std::env::split_paths(&path));
+    command.env("PATH", std::env::join_paths(path)?);
     let status = run_nvcc(
         command.env("CICC_PATH", folder.path()),
         flags,

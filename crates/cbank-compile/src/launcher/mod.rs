@@ -9,6 +9,7 @@ mod deposit;
 pub mod hook;
 mod job;
 mod launch;
+pub mod native;
 pub mod trial;
 
 pub use ccache::started_cbank as is_behind_ccache;

@@ -42,6 +42,14 @@ impl Backend {
         }
     }
 
+    /// The same without the later GPUs, if the build makes machine code and leaves PTX for them.
+    pub(crate) fn of_machine_code(unit: &Unit, ptxas: impl Into<PathBuf>) -> Option<Self> {
+        Some(Self {
+            relocatable: unit.relocatable,
+            validator: Validator::Ptxas(unit.targets.for_machine_code(ptxas)?),
+        })
+    }
+
     /// One for each virtual architecture that nvcc compiles a source for, in nvcc's order.
     pub fn of_source(
         nvcc: &Nvcc,

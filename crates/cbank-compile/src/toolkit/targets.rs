@@ -73,6 +73,12 @@ impl Targets {
         self.add_later(ptxas)
     }
 
+    /// The build's own runs alone, if there are forecasts beside them.
+    pub fn for_machine_code(&self, program: impl Into<PathBuf>) -> Option<Ptxas> {
+        let has_both = !self.built.is_empty() && !self.later.is_empty();
+        has_both.then(|| self.built.iter().fold(Ptxas::new(program), Ptxas::target))
+    }
+
     /// Adds to another assembler the runs that predict what a driver makes of this PTX.
     pub fn add_as_forecasts(&self, ptxas: Ptxas) -> Ptxas {
         self.add_later(ptxas.jit_target(self.at_run_time(&self.name)))

@@ -1,9 +1,12 @@
 //! Collects each kernel's accesses, with their tables and lane patterns.
 
+use crate::emit::lines::GUARD_PREDICATE;
 use cbank_analysis::estimate::{Pattern, Uniformity};
 use cbank_analysis::proof::{Extent, Origin, Ranges, Root, View};
-use cbank_analysis::{Base, FunctionId, Object, Program};
+use cbank_analysis::{Base, Body, FunctionId, Object, Program, Site};
+use cbank_binary::REWRITE_MARKER;
 use cbank_model::{BANK_BYTES, Profile, WARP_SIZE};
+use cbank_ptx::InstructionId;
 use cbank_ptx::Linkage;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -21,6 +24,7 @@ pub(crate) fn collect_accesses(
     options: &Options,
     profile: &Profile,
 ) -> Vec<Kernel> {
+    let fallbacks = &guard_fallbacks(program);
     let mut collector = Collector {
         program,
         options,
@@ -28,6 +32,7 @@ pub(crate) fn collect_accesses(
         uniformity: Uniformity::new(program, profile.caution.assumed_trip_count),
         ranges: FxHashMap::default(),
         reached: FxHashSet::default(),
+        fallbacks,
     };
     let ids =
         (0..program.module.functions.len()).filter(|&id| collector.uniformity.leads_to_reads(id));
@@ -58,11 +63,13 @@ struct Collector<'p, 'a> {
     uniformity: Uniformity<'p, 'a>,
     ranges: FxHashMap<FunctionId, Ranges<'p, 'a>>,
     reached: FxHashSet<FunctionId>,
+    fallbacks: &'p FxHashSet<Site>,
 }
 
 impl Collector<'_, '_> {
     fn kernel(&mut self, id: FunctionId) -> Kernel {
-        let name = self.program.function(id).name;
+        let program = self.program;
+        let name = program.function(id).name;
         let choice = self.options.choice_for(name);
         let launches = choice.map_or(Vec::new(), |it| it.launches.clone());
         let required = self.program.function(id).required_block;
@@ -80,7 +87,11 @@ impl Collector<'_, '_> {
         let shape_matters = known.is_none() && likely.loads.iter().any(can_be_worse);
         let worst = shape_matters.then(|| self.uniformity.analyse(id, None));
         let may_be_narrow = known.is_none() && block.extents()[1] > 1;
-        let reads = likely.loads.iter().map(|(key, likely)| {
+        let fallbacks = self.fallbacks;
+        let is_wanted = |((function, index), _): &(&(FunctionId, usize), _)| {
+            !fallbacks.contains(&(*function, program.body(*function).loads[*index].instruction))
+        };
+        let reads = likely.loads.iter().filter(is_wanted).map(|(key, likely)| {
             let worst = worst.as_ref().and_then(|worst| worst.loads.get(key));
             let mut read = self.read(*key, likely, worst.unwrap_or(likely), may_be_narrow);
             let tuned = choice.and_then(|choice| {
@@ -178,6 +189,44 @@ impl Collector<'_, '_> {
             is_tuned: false,
         }
     }
+}
+
+/// The loads that an earlier rewrite kept for stray addresses. They run only where a guard fails.
+fn guard_fallbacks(program: &Program) -> FxHashSet<Site> {
+    let mut found = FxHashSet::default();
+    let is_rewritten = program.module.lookup(REWRITE_MARKER).is_some();
+    for (
+        function,
+        Body {
+            code, flow, loads, ..
+        },
+    ) in program.bodies().filter(|_| is_rewritten)
+    {
+        let guard_at = |at: InstructionId| {
+            let guard = code.instructions[at].guard?;
+            let number = code
+                .register_name(guard.predicate)
+                .strip_prefix(GUARD_PREDICATE)?;
+            number.parse::<u32>().ok().map(|_| guard)
+        };
+        // A dominator comes before its blocks.
+        let mut has_failed = vec![false; flow.block_count()];
+        for block in 1..flow.block_count() {
+            let fails_on_entry = match *flow.predecessors(block) {
+                [from] => (flow.instructions(from).last().and_then(guard_at))
+                    .is_some_and(|guard| guard.negated == (flow.successors(from)[0] == block)),
+                _ => false,
+            };
+            has_failed[block] = fails_on_entry || has_failed[flow.immediate_dominator(block)];
+        }
+        let is_fallback = |&at: &InstructionId| {
+            guard_at(at).is_some_and(|it| it.negated)
+                || flow.block_of(at).is_some_and(|it| has_failed[it])
+        };
+        let loads = loads.iter().map(|load| load.instruction);
+        found.extend(loads.filter(is_fallback).map(|at| (function, at)));
+    }
+    found
 }
 
 /// Rows of whole warps, with as many dimensions as the kernel asks about.

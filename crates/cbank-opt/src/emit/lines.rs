@@ -5,6 +5,9 @@ use cbank_analysis::proof::{Origin, Origins};
 use cbank_binary::REWRITE_MARKER;
 use cbank_ptx::{Edits, Instruction, InstructionId, Module, Operand, Register, Space};
 
+/// With a number after it, the predicate that is true where a guard passes.
+pub(crate) const GUARD_PREDICATE: &str = "%cbank_in";
+
 /// Statements to insert. Each is followed by a new line and a tab, ready for whatever comes next.
 #[derive(Default)]
 pub(crate) struct Lines(pub String);

@@ -9,7 +9,7 @@ use cbank_analysis::{Body, Program};
 use cbank_ptx::{Edits, InstructionId, Register, Span, Value};
 
 use crate::access::window::Window;
-use crate::emit::lines::{Lines, emit, space_name};
+use crate::emit::lines::{GUARD_PREDICATE, Lines, emit, space_name};
 use crate::emit::version::Versions;
 use crate::place::guard::region::{Guards, Kind, Region, Test};
 use crate::place::indices::Indices;
@@ -83,7 +83,11 @@ pub(crate) fn emit_guards<'p, 'a>(
         emitter.region(index, region);
     }
     let (wide_registers, guarded) = (emitter.wide_registers, emitter.guarded);
-    emit!(prologue, ".reg .pred %cbank_in<{}>;", guards.regions.len());
+    emit!(
+        prologue,
+        ".reg .pred {GUARD_PREDICATE}<{}>;",
+        guards.regions.len()
+    );
     emit!(prologue, ".reg .b64 %cbank_wide<{wide_registers}>;");
     prologue.0.push_str(&setup.0);
     guarded
@@ -94,7 +98,10 @@ impl Emitter<'_, '_, '_> {
         let code = &self.body.code;
         let instructions = &code.instructions[region.instructions.clone()];
         let (first, last) = (&instructions[0], &instructions[instructions.len() - 1]);
-        let (name, predicate) = (format!("guard{number}"), format!("%cbank_in{number}"));
+        let (name, predicate) = (
+            format!("guard{number}"),
+            format!("{GUARD_PREDICATE}{number}"),
+        );
         self.predicate = (predicate.clone(), false);
         let label_end = code
             .label_end(region.instructions.start)
