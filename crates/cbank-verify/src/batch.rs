@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
+use cbank_opt::{Block, Optimized, Options};
 use cbank_ptx::{Edits, Module};
 
-use crate::Toolchain;
 use crate::generate::{Kernel, ShapeHint, TABLE_BYTES, translation_unit};
 use crate::mode::Mode;
 use crate::ptxas::{Ptxas, same_code};
+use crate::{Finding, Toolchain};
 
 const KERNELS_PER_MODULE: usize = 8;
 
@@ -104,9 +105,43 @@ impl<'a> Batch<'a> {
         self.ptx != self.reference_ptx
     }
 
-    /// The block shape to put in the optimizer's options.
-    pub fn block_option(&self) -> Option<[u32; 3]> {
-        block_option(&self.kernels[0])
+    /// Checks it in each of its modes. A mode that fails becomes a finding, and the others go on.
+    pub fn in_each_mode<T>(
+        &self,
+        findings: &mut Vec<Finding>,
+        mut check: impl FnMut(Mode, &mut Vec<Finding>) -> Result<T>,
+    ) -> Vec<(Mode, T)> {
+        let mut results = Vec::new();
+        for &mode in &self.modes {
+            match check(mode, findings) {
+                Ok(result) => results.push((mode, result)),
+                Err(error) => findings.push(
+                    Finding::of_error(self.kernels, mode.name(), &error)
+                        .with_ptx("original", &self.ptx),
+                ),
+            }
+        }
+        results
+    }
+
+    /// Optimizes `ptx`, which is the batch's own or a rewrite of it.
+    pub fn optimize(&self, ptx: &str, mode: Mode) -> Result<Optimized> {
+        let mut options = Options::default();
+        options.relocatable = self.ptxas.toolchain.relocatable;
+        options.block = block_option(&self.kernels[0])
+            .map(|[x, y, z]| Block::new(x, y, z))
+            .transpose()?;
+        if mode == Mode::Blind {
+            options.place = Mode::Shared.name().parse()?;
+            return Ok(cbank_opt::optimize_unvalidated(ptx, &options)?);
+        } else if mode == Mode::Spill {
+            options.place = Mode::Fast.name().parse()?;
+            let tables = self.kernels.iter().filter_map(Kernel::table_to_spill);
+            options.spill = tables.collect();
+        } else {
+            options.place = mode.name().parse()?;
+        }
+        Ok(cbank_opt::optimize_with(ptx, &options, &self.ptxas)?)
     }
 }
 

@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use sha2::{Digest, Sha256};
 
-use crate::toolchain::Product;
+use crate::product::Product;
 
 /// A folder of results from one release of the toolkit or more.
 #[derive(Clone, Debug)]

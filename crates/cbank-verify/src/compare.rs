@@ -180,7 +180,7 @@ fn compare_module(batch: &Batch, gpu: &Gpu, findings: &mut Vec<Finding>) -> Resu
     };
     let unchanged = reference.outputs.iter().map(unchanged).collect();
     let mut known = HashMap::from([(batch.reference_ptx.clone(), unchanged)]);
-    let results = Mode::each(batch, findings, |mode, findings| {
+    let results = batch.in_each_mode(findings, |mode, findings| {
         compare_mode(mode, &reference, &mut known, findings)
     });
 

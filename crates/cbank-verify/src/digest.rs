@@ -10,8 +10,8 @@ pub fn run(campaign: &Campaign) -> (Report, Vec<String>) {
     campaign.run(|batch, findings| {
         let seeds =
             Vec::from_iter(batch.kernels.iter().map(|kernel| kernel.seed.to_string())).join(",");
-        let hashes = Mode::each(batch, findings, |mode, _| {
-            Ok(hash(&mode.optimize(&batch.ptx, batch)?.ptx))
+        let hashes = batch.in_each_mode(findings, |mode, _| {
+            Ok(hash(&batch.optimize(&batch.ptx, mode)?.ptx))
         });
         let line = |(mode, hash): (Mode, String)| format!("{seeds} {} {hash}", mode.name());
         Ok(hashes.into_iter().map(line).collect())

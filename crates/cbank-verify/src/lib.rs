@@ -22,6 +22,7 @@ pub mod gpu;
 pub mod lanes;
 mod mode;
 mod moves;
+mod product;
 pub mod promises;
 mod ptxas;
 mod report;

@@ -32,7 +32,7 @@ enum Verb {
     Digest(TargetedSample),
     /// Print the CUDA source of a seed
     Source { seed: u64 },
-    #[command(name = Gpu::WORKER_ARGUMENT, hide = true)]
+    #[command(name = gpu::WORKER_ARGUMENT, hide = true)]
     GpuWorker,
 }
 

@@ -1,12 +1,5 @@
 //! The ways in which the optimizer is run.
 
-use anyhow::Result;
-use cbank_opt::{Block, Optimized, Options};
-
-use crate::Finding;
-use crate::batch::Batch;
-use crate::generate::Kernel;
-
 /// The modes that a campaign checks.
 #[derive(Clone, Debug)]
 pub struct Modes {
@@ -82,61 +75,13 @@ impl Mode {
         }
     }
 
-    /// Checks a batch in each of its modes. A mode that fails becomes a finding, and the others go on.
-    pub(crate) fn each<T>(
-        batch: &Batch,
-        findings: &mut Vec<Finding>,
-        mut check: impl FnMut(Self, &mut Vec<Finding>) -> Result<T>,
-    ) -> Vec<(Self, T)> {
-        let mut results = Vec::new();
-        for &mode in &batch.modes {
-            match check(mode, findings) {
-                Ok(result) => results.push((mode, result)),
-                Err(error) => findings.push(
-                    Finding::of_error(batch.kernels, mode.name(), &error)
-                        .with_ptx("original", &batch.ptx),
-                ),
-            }
-        }
-        results
-    }
-
-    /// This mode's share of what [`Self::each`] returned.
+    /// This mode's share of what `Batch::in_each_mode` returned.
     pub(crate) fn select<T>(self, results: &[(Self, T)]) -> impl Iterator<Item = &T> {
         results
             .iter()
             .filter(move |(mode, _)| *mode == self)
             .map(|(_, result)| result)
     }
-
-    /// Optimizes `ptx`, which is the batch's own or a rewrite of it.
-    pub(crate) fn optimize(self, ptx: &str, batch: &Batch) -> Result<Optimized> {
-        let mut options = Options::default();
-        options.relocatable = batch.ptxas.toolchain.relocatable;
-        options.block = batch
-            .block_option()
-            .map(|[x, y, z]| Block::new(x, y, z))
-            .transpose()?;
-        if self == Self::Blind {
-            options.place = Self::Shared.name().parse()?;
-            return optimize_blind(ptx, &options);
-        } else if self == Self::Spill {
-            options.place = Self::Fast.name().parse()?;
-            options.spill = batch
-                .kernels
-                .iter()
-                .filter_map(Kernel::table_to_spill)
-                .collect();
-        } else {
-            options.place = self.name().parse()?;
-        }
-        Ok(cbank_opt::optimize_with(ptx, &options, &batch.ptxas)?)
-    }
-}
-
-/// Optimizes with neither ptxas nor the driver's compiler to consult.
-pub(crate) fn optimize_blind(ptx: &str, options: &Options) -> Result<Optimized> {
-    Ok(cbank_opt::optimize_unvalidated(ptx, options)?)
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use cbank_binary::Cubin;
 use cbank_opt::{Assembler, Assembly};
 
 use crate::Toolchain;
-use crate::toolchain::Product;
+use crate::product::Product;
 
 pub(crate) struct Ptxas<'a> {
     pub toolchain: &'a Toolchain,

@@ -18,8 +18,8 @@ pub(crate) struct Rewrite<'a> {
 
 impl<'a> Rewrite<'a> {
     pub fn build(mode: Mode, batch: &'a Batch) -> Result<Self> {
-        let optimized = mode
-            .optimize(&batch.ptx, batch)
+        let optimized = batch
+            .optimize(&batch.ptx, mode)
             .context("the optimizer failed")?;
         let cubin = batch.ptxas.cubin_with_lines(&optimized.ptx);
         Ok(Self {

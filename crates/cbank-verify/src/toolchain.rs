@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use serde::{Deserialize, Serialize};
 
+use crate::product::Product;
 use crate::{Cache, stopwatch};
 
 /// nvcc includes `cuda_runtime.h` in every file, which takes longer than compiling eight kernels.
@@ -29,20 +29,6 @@ pub struct Toolchain {
     pub relocatable: bool,
     /// Where results are kept from one run to the next.
     pub cache: Option<Cache>,
-}
-
-/// What one run of a tool made.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Product {
-    /// There is none if the tool rejected its input.
-    pub output: Option<Vec<u8>>,
-    pub log: String,
-}
-
-impl Product {
-    pub fn into_output(self) -> Result<Vec<u8>> {
-        self.output.context(self.log)
-    }
 }
 
 impl Toolchain {

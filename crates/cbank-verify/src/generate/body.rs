@@ -3,9 +3,10 @@
 //! Statements see the thread's numbers `lin` (in its block) and `gid`, its random words `x` and `y`,
 //! and its results: the checksum `h`, the floats `f` and `g`, and the double `d`.
 
-use super::index::Value;
+use super::launch::Launch;
+use super::stray_kind::Stray;
 use super::table::Table;
-use super::{Launch, Stray};
+use super::value::Value;
 use crate::rng::Rng;
 
 /// Appends a formatted line. The arguments may borrow the body.

@@ -2,8 +2,8 @@
 
 use super::body::{Body, emit};
 use super::element::Element;
-use super::index::Value;
 use super::table::Table;
+use super::value::Value;
 
 impl Body<'_> {
     /// Defines a function and returns its name. `SELF` in its body stands for that name.

@@ -1,7 +1,7 @@
 //! Statements that every thread of the block must reach: barriers, shuffles and votes.
 
 use super::body::{Body, emit};
-use super::index::Value;
+use super::value::Value;
 
 /// The 48 KB that a block gets without asking for more.
 const SHARED_WORDS: u32 = 12 * 1024;

@@ -2,8 +2,8 @@
 
 use super::body::{Body, FINISH, emit};
 use super::floats::Accumulator;
-use super::index::Value;
 use super::table::Table;
+use super::value::Value;
 
 impl Body<'_> {
     /// A branch that leaves a value behind for later indices.

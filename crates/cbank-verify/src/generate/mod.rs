@@ -16,23 +16,22 @@ mod control;
 mod element;
 mod floats;
 mod index;
+mod launch;
 mod neighbours;
 mod overruns;
 mod reads;
+mod stray_kind;
 mod strays;
 mod table;
+mod value;
 
 use crate::rng::Rng;
 use body::{Body, Sources};
-pub use strays::Stray;
+pub use launch::Launch;
+pub use stray_kind::Stray;
+pub use table::{BANK_BYTES, PARAMETER_BYTES, WINDOW_BYTES};
 use table::{SYMBOL_REACH_BYTES, Storage, Table, WINDOW_REACH_BYTES};
 
-/// The size of the bank that holds a module's `__constant__` variables.
-pub const BANK_BYTES: u32 = 64 * 1024;
-/// The size of the struct that every kernel takes by value.
-pub const PARAMETER_BYTES: usize = 384;
-/// The size of the parameter that is read past its ends. Its two neighbours are smaller.
-pub const WINDOW_BYTES: usize = 192;
 /// The room in the bank that a module has for its kernels' tables, between the two fences.
 pub const TABLE_BYTES: u32 = BANK_BYTES - 2 * SYMBOL_REACH_BYTES - 16;
 /// How many 32-bit words each thread writes.
@@ -71,33 +70,6 @@ pub enum ShapeHint {
     Directive,
     /// From its options, which hold for the whole module.
     Option([u32; 3]),
-}
-
-/// How a kernel is launched.
-#[derive(Clone, Copy, Debug)]
-pub struct Launch {
-    /// The number of blocks, all along x.
-    pub blocks: u32,
-    /// The shape of a block.
-    pub block: [u32; 3],
-    /// The argument `count`: a short trip count that the compiler cannot see.
-    pub count: u32,
-    /// The argument `rounds`: a long trip count that the compiler cannot see.
-    pub rounds: u32,
-    /// The argument `key`: any value.
-    pub key: u32,
-}
-
-impl Launch {
-    /// The number of threads in a block.
-    pub fn block_threads(&self) -> u32 {
-        self.block.iter().product()
-    }
-
-    /// The number of threads in the grid.
-    pub fn threads(&self) -> u32 {
-        self.blocks * self.block_threads()
-    }
 }
 
 /// One generated kernel, with its own tables and device functions.

@@ -2,8 +2,8 @@
 
 use super::body::{Body, emit};
 use super::element::{Element, FLOAT, FLOAT4, Scalar, UINT4, UNSIGNED};
-use super::index::Value;
 use super::table::Table;
+use super::value::Value;
 
 impl<'a> Body<'a> {
     pub fn table(&mut self) -> &'a Table {

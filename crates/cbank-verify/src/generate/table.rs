@@ -1,9 +1,14 @@
 //! A kernel's tables: their declarations and their contents.
 
 use super::element::{Element, LINKS, Scalar, UNSIGNED, WITH_FLOAT, WITH_INTEGER};
-use super::{BANK_BYTES, PARAMETER_BYTES, WINDOW_BYTES};
 use crate::rng::Rng;
 
+/// The size of the bank that holds a module's `__constant__` variables.
+pub const BANK_BYTES: u32 = 64 * 1024;
+/// The size of the struct that every kernel takes by value.
+pub const PARAMETER_BYTES: usize = 384;
+/// The size of the parameter that is read past its ends. Its two neighbours are smaller.
+pub const WINDOW_BYTES: usize = 192;
 /// How far a read may go past an end of a symbol, and of the parameter that has neighbours.
 pub(super) const SYMBOL_REACH_BYTES: u32 = 512;
 pub(super) const WINDOW_REACH_BYTES: u32 = 128;

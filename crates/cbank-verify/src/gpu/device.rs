@@ -9,7 +9,7 @@ use cudarc::driver::{CudaContext, CudaModule, CudaStream, LaunchConfig, PushKern
 use cudarc::nvrtc::Ptx;
 use serde::Serialize;
 
-use super::{Reply, Request};
+use super::protocol::{Reply, Request};
 use crate::generate::{Kernel, Launch, OUTPUT_WORDS};
 
 /// The driver cannot size the stack of a recursive kernel by itself.

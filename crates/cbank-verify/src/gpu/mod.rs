@@ -4,6 +4,7 @@
 //! sends each worker one line of JSON for each launch, and replaces a worker that fails or stalls.
 
 mod device;
+mod protocol;
 mod worker;
 
 use std::io::Write;
@@ -17,29 +18,12 @@ use serde::{Deserialize, Serialize};
 use crate::generate::{Kernel, OUTPUT_WORDS};
 use crate::stopwatch;
 pub use device::serve;
+use protocol::Request;
+pub use protocol::WORKER_ARGUMENT;
 use worker::Worker;
 
 /// Enough that restarting one does not stall every core, and few enough to start quickly.
 const WORKERS: usize = 4;
-
-#[derive(Serialize, Deserialize)]
-struct Request {
-    cubin: PathBuf,
-    /// All of the module's kernels, since a stray read can hit the tables of any.
-    seeds: Vec<u64>,
-    /// The one to launch, as an index into `seeds`.
-    kernel: usize,
-    /// Which upload it has to see, 0 or 1. It never falls while `cubin` is the same.
-    launch: usize,
-    /// A `.global` array of words to read after the launch.
-    counters: Option<String>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Reply {
-    words: Vec<u32>,
-    counters: Vec<u32>,
-}
 
 /// What a kernel wrote.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,9 +62,6 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    /// The argument that makes the worker program call [`serve`].
-    pub const WORKER_ARGUMENT: &str = "gpu-worker";
-
     /// Starts the first worker, and fails if that finds no GPU.
     pub fn open(program: &Path) -> Result<Self> {
         let first = Worker::start(program)?;

@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use serde::de::DeserializeOwned;
 
-use super::{Gpu, Reply, Request};
+use super::protocol::{Reply, Request, WORKER_ARGUMENT};
 
 const START_LIMIT: Duration = Duration::from_secs(60);
 /// A generated kernel runs for milliseconds.
@@ -26,7 +26,7 @@ pub(super) struct Worker {
 impl Worker {
     pub fn start(program: &Path) -> Result<Self> {
         let mut process = Command::new(program)
-            .arg(Gpu::WORKER_ARGUMENT)
+            .arg(WORKER_ARGUMENT)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()

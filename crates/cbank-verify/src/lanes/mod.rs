@@ -8,7 +8,6 @@ use cbank_opt::{Block, Options, Plan};
 use crate::batch::Batch;
 use crate::generate::Kernel;
 use crate::gpu::Gpu;
-use crate::mode::optimize_blind;
 use crate::{Campaign, Finding, Report};
 use probe::{COUNTERS, Count};
 
@@ -167,7 +166,7 @@ fn measure(batch: &Batch, gpu: &Gpu, findings: &mut Vec<Finding>) -> Result<Vec<
 fn analyse(ptx: &str, block: Option<[u32; 3]>) -> Result<Plan> {
     let mut options = Options::default();
     options.block = block.map(|[x, y, z]| Block::new(x, y, z)).transpose()?;
-    Ok(optimize_blind(ptx, &options)?.plan)
+    Ok(cbank_opt::optimize_unvalidated(ptx, &options)?.plan)
 }
 
 /// The plan's row for a load, or of several rows the one that allows most addresses.

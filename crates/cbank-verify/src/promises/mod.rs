@@ -22,7 +22,7 @@ use occupancy::Multiprocessor;
 pub fn run(campaign: &Campaign) -> Report {
     let (mut report, results) = campaign.run(|batch, findings| {
         let reference = batch.reference_cubin()?;
-        Ok(Mode::each(batch, findings, |mode, findings| {
+        Ok(batch.in_each_mode(findings, |mode, findings| {
             check_mode(mode, batch, &reference, findings)
         }))
     });
@@ -46,8 +46,8 @@ fn check_mode(
     let rewrite = Rewrite::build(mode, batch)?;
     findings.extend(broken(&rewrite, reference)?);
     let once = &rewrite.optimized.ptx;
-    let twice = mode
-        .optimize(once, batch)
+    let twice = batch
+        .optimize(once, mode)
         .context("a second pass failed")?
         .ptx;
     if twice != *once {
