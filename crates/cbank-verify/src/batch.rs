@@ -24,8 +24,9 @@ pub(crate) fn pack(seeds: Range<u64>) -> Vec<Vec<Kernel>> {
             full.push(vec![kernel]);
             continue;
         }
-        // Recursion would have the spills of the others refused.
-        let key = (block_option(&kernel), kernel.recurses);
+        // Recursion, or a pointer that crosses a call, would keep the others' tables from being spilled.
+        let obstacle = (kernel.recurses, kernel.passes_pointers && !kernel.recurses);
+        let key = (block_option(&kernel), obstacle);
         let group = open.entry(key).or_default();
         let bytes: u32 = group.iter().chain([&kernel]).map(Kernel::bank_bytes).sum();
         if group.len() == KERNELS_PER_MODULE || bytes > TABLE_BYTES {

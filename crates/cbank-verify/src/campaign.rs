@@ -8,6 +8,8 @@ use anyhow::{Result, anyhow};
 use rayon::iter::{ParallelBridge, ParallelIterator};
 
 use crate::batch::{self, Batch};
+use crate::coverage::kinds_summary;
+use crate::generate::Kernel;
 use crate::gpu::Gpu;
 use crate::stopwatch::{self, Times};
 use crate::{Finding, Modes, Report, Toolchain};
@@ -92,6 +94,8 @@ impl Campaign {
 
         let (mut report, mut all_measured, mut checked) = (Report::default(), Vec::new(), 0);
         let (modules, mut times) = (outcomes.len(), Times::default());
+        let kernels = outcomes.iter().flat_map(|(kernels, ..)| *kernels);
+        let kinds = Vec::from_iter(kernels.filter_map(Kernel::off_bank_kind));
         for (kernels, findings, measured, spent) in outcomes {
             times.add(spent);
             checked += kernels.len();
@@ -110,6 +114,7 @@ impl Campaign {
             start.elapsed().as_secs_f64(),
         ));
         report.summary.push(times.summary());
+        report.summary.extend(kinds_summary(&kinds));
         let left = self.seeds.clone().count() - checked;
         if left > 0 {
             let limit = if has_faulted_enough() {

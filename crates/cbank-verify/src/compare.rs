@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 
 use crate::batch::Batch;
+use crate::coverage::Coverage;
 use crate::generate::Stray;
 use crate::gpu::{Gpu, Output};
 use crate::mode::Mode;
@@ -89,6 +90,7 @@ impl<'a> Reference<'a> {
 struct Compared {
     verdicts: Vec<Verdict>,
     moves: Moves,
+    coverage: Coverage,
 }
 
 /// One kernel's result in all modes.
@@ -129,6 +131,8 @@ pub fn run(campaign: &Campaign, gpu: &Gpu) -> Report {
         ));
         report.shortfalls.extend(moves.shortfall(mode));
     }
+    let coverage = |mode: Mode| mode.select(&results).map(|it| it.coverage).sum();
+    Coverage::report(&campaign.modes.chosen, coverage, &mut report);
     report
 }
 
@@ -229,5 +233,10 @@ fn compare_mode(
         findings.extend(verdict.problem().map(finding));
     }
     let moves = rewrite.moves(findings);
-    Ok(Compared { verdicts, moves })
+    let coverage = Coverage::of(&rewrite, &reference.cubin)?;
+    Ok(Compared {
+        verdicts,
+        moves,
+        coverage,
+    })
 }

@@ -16,6 +16,7 @@ mod batch;
 mod cache;
 mod campaign;
 pub mod compare;
+mod coverage;
 pub mod digest;
 pub mod generate;
 pub mod gpu;

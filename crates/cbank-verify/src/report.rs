@@ -82,9 +82,15 @@ impl Display for Finding {
             self.step,
             self.problem
         )?;
-        match &self.kernels[..] {
-            [kernel] if !kernel.strays.is_empty() => write!(out, " (strays: {:?})", kernel.strays),
-            _ => Ok(()),
+        let [kernel] = &self.kernels[..] else {
+            return Ok(());
+        };
+        if !kernel.strays.is_empty() {
+            write!(out, " (strays: {:?})", kernel.strays)?;
+        }
+        match kernel.off_bank_kind() {
+            Some(kind) => write!(out, " ({:?}, written: {:?})", kind.home, kind.write),
+            None => Ok(()),
         }
     }
 }

@@ -4,6 +4,8 @@
 //! and its results: the checksum `h`, the floats `f` and `g`, and the double `d`.
 
 use super::launch::Launch;
+use super::off_bank::OffBank;
+use super::off_bank_kind::{Home, OffBankKind};
 use super::stray_kind::Stray;
 use super::table::Table;
 use super::value::Value;
@@ -39,6 +41,20 @@ pub(super) struct Scope {
     pub depth: usize,
 }
 
+impl Scope {
+    /// At the start of a function.
+    pub fn outermost() -> Self {
+        Self {
+            values: Vec::new(),
+            counters: Vec::new(),
+            repeats: 1,
+            together: true,
+            may_return: true,
+            depth: 1,
+        }
+    }
+}
+
 /// What a body can read, and in which undefined ways.
 #[derive(Clone, Copy)]
 pub(super) struct Sources<'a> {
@@ -47,6 +63,7 @@ pub(super) struct Sources<'a> {
     pub links: Option<&'a Table>,
     pub window: &'a Table,
     pub strays: &'a [Stray],
+    pub off_bank: Option<&'a OffBank>,
 }
 
 pub(super) struct Body<'a> {
@@ -57,11 +74,14 @@ pub(super) struct Body<'a> {
     pub links: Option<&'a Table>,
     pub window: &'a Table,
     pub strays: &'a [Stray],
+    off_bank: Option<&'a OffBank>,
     pub rng: Rng,
     pub scope: Scope,
     /// Whether an earlier statement may have returned or recursed.
     pub warps_may_be_split: bool,
     pub recurses: bool,
+    /// Whether a pointer to a table may cross a call.
+    pub passes_pointers: bool,
     pub static_shared_words: u32,
     pub dynamic_shared_bytes: u32,
     /// Device functions, to go before the kernel.
@@ -72,14 +92,6 @@ pub(super) struct Body<'a> {
 
 impl<'a> Body<'a> {
     pub fn write(kernel: &'a str, launch: Launch, sources: Sources<'a>, rng: Rng) -> Self {
-        let scope = Scope {
-            values: Vec::new(),
-            counters: Vec::new(),
-            repeats: 1,
-            together: true,
-            may_return: true,
-            depth: 1,
-        };
         let mut body = Self {
             kernel,
             launch,
@@ -88,10 +100,12 @@ impl<'a> Body<'a> {
             links: sources.links,
             window: sources.window,
             strays: sources.strays,
+            off_bank: sources.off_bank,
             rng,
-            scope,
+            scope: Scope::outermost(),
             warps_may_be_split: false,
             recurses: false,
+            passes_pointers: false,
             static_shared_words: 0,
             dynamic_shared_bytes: 0,
             functions: String::new(),
@@ -106,9 +120,25 @@ impl<'a> Body<'a> {
         body.line("unsigned h = x ^ y;");
         body.line("float f = unit, g = 0.3f;");
         body.line("double d = 0.7;");
-        let statements = body.rng.within(3..=9);
+        let kind = body.off_bank.map(|it| it.kind);
+        // Data outside the bank takes the place of a few statements, so that it costs no more time.
+        let statements = body.rng.within(if kind.is_some() { 1..=5 } else { 3..=9 });
+        let off_bank_turn = match kind {
+            // Its barriers have to come before any statement that lets threads leave.
+            Some(OffBankKind {
+                home: Home::DeviceTable,
+                write: Some(_),
+            }) => 0,
+            _ => body.rng.below(statements),
+        };
         let stray = (!body.strays.is_empty()).then(|| body.rng.below(statements));
         for number in 0..statements {
+            match kind.filter(|_| number == off_bank_turn).map(|it| it.home) {
+                Some(Home::StackTable) => body.stack_table(),
+                Some(Home::ParameterCopy | Home::ConstantCopy) => body.stack_copy(),
+                Some(Home::DeviceTable) => body.device_table(),
+                None => {}
+            }
             match Some(number) == stray {
                 true => body.stray_statement(),
                 false => body.statement(),
@@ -116,6 +146,11 @@ impl<'a> Body<'a> {
         }
         body.line(FINISH);
         body
+    }
+
+    pub fn off_bank(&self) -> &'a OffBank {
+        self.off_bank
+            .expect("only a kernel that has such data asks for it")
     }
 
     pub fn line(&mut self, line: &str) {
@@ -156,6 +191,8 @@ impl<'a> Body<'a> {
             .iter()
             .chain(self.slices)
             .all(|table| table.unread == 0);
+        let may_recurse =
+            fits_the_bank && self.off_bank.is_none_or(OffBank::leaves_room_to_recurse);
         let statements: &[(u32, Writer<'a, ()>)] = &[
             (8, Self::scalar_read),
             (4, Self::element_read),
@@ -179,7 +216,7 @@ impl<'a> Body<'a> {
             (once, Self::many_registers),
             (3 * u32::from(may_return), Self::early_return),
             (5, Self::call),
-            (2 * nests * u32::from(fits_the_bank), Self::recursive_call),
+            (2 * nests * u32::from(may_recurse), Self::recursive_call),
             (
                 4 * collective * u32::from(self.has_room_to_exchange()),
                 Self::exchange_through_shared,

@@ -1,14 +1,35 @@
 //! Calls of device functions that are not inlined.
 
-use super::body::{Body, emit};
+use std::mem::{replace, take};
+
+use super::body::{Body, Scope, emit};
 use super::element::Element;
 use super::table::Table;
 use super::value::Value;
 
 impl Body<'_> {
+    /// A name by which [`Kernel::defines`](super::Kernel::defines) knows a function.
+    pub fn function_name(&mut self) -> String {
+        self.fresh_name(&format!("{}_f", self.kernel))
+    }
+
+    /// Defines a function of `STATE` that returns `h`. Its statements may use neither floats nor parameters.
+    pub fn function_of_state(&mut self, inlining: &str, inside: impl FnOnce(&mut Self)) -> String {
+        let name = self.function_name();
+        let outer_text = take(&mut self.text);
+        let outer_scope = replace(&mut self.scope, Scope::outermost());
+        inside(self);
+        self.scope = outer_scope;
+        let body = replace(&mut self.text, outer_text);
+        self.functions += &format!(
+            "__device__ {inlining} unsigned {name}(STATE_PARAMETERS) {{\n{body}  return h;\n}}\n"
+        );
+        name
+    }
+
     /// Defines a function and returns its name. `SELF` in its body stands for that name.
     pub fn function(&mut self, result: &str, parameters: &str, body: &str) -> String {
-        let name = self.fresh_name(&format!("{}_f", self.kernel));
+        let name = self.function_name();
         let body = body.replace("SELF", &name);
         self.functions +=
             &format!("__device__ __noinline__ {result} {name}({parameters}) {{\n  {body}\n}}\n");
@@ -30,8 +51,19 @@ impl Body<'_> {
             Self::return_index,
             Self::pass_pointer,
             Self::return_pointer,
+            Self::call_in_common,
         ];
         self.rng.pick(&calls)(self);
+    }
+
+    /// Other kernels of the module call it too, with other blocks and other needs of shared memory.
+    fn call_in_common(&mut self) {
+        let call = |body: &mut Self, index| emit!(body, "h = common_constant_read(h, {index});");
+        if self.scope.repeats == 1 {
+            return self.heavy_rounds(128, call);
+        }
+        let index = self.value().text;
+        call(self, index);
     }
 
     fn pass_index(&mut self) {
@@ -58,6 +90,7 @@ impl Body<'_> {
 
     /// Defines a function of `(h, table, i)` that mixes in a field of `table[i]`.
     pub fn function_of_pointer(&mut self, element: Element, index_type: &str) -> String {
+        self.passes_pointers = true;
         let (field, _) = self.rng.pick(element.fields);
         let parameters = format!("unsigned h, const {}* table, {index_type} i", element.name);
         let body = format!("return mix(h, table[i]{field});");
@@ -78,6 +111,7 @@ impl Body<'_> {
         let Table {
             name, len, element, ..
         } = self.symbol();
+        self.passes_pointers = true;
         let result = format!("const {}*", element.name);
         let function = self.function(&result, "int row", &format!("return {name} + 2 * row;"));
         let place = format!("{function}({})[{}]", self.index(len / 2), self.index(2));

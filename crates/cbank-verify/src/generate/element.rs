@@ -74,6 +74,12 @@ impl Element {
         self.fields.iter().map(|(_, scalar)| scalar.bytes()).sum()
     }
 
+    /// The inside of an initialiser for so many elements.
+    pub fn random_literals(self, count: u32, rng: &mut Rng) -> String {
+        let scalars = (0..count).flat_map(|_| self.fields);
+        Vec::from_iter(scalars.map(|(_, scalar)| scalar.random_literal(rng))).join(", ")
+    }
+
     /// A multiple of its alignment, of at most 16.
     pub fn alignment(self) -> u32 {
         1 << self.bytes().trailing_zeros()

@@ -6,20 +6,29 @@
 //!   where every build has the same bytes;
 //! - all arithmetic that can overflow is unsigned, and floats stay finite;
 //! - barriers, shuffles and votes appear only where the whole block is known to arrive;
-//! - every loop and recursion has a bounded count, and a thread writes only its own output.
+//! - every loop and recursion has a bounded count, and a thread writes only its own output and
+//!   stack, or between two barriers its block's part of a `__device__` table.
 
+mod array;
+mod array_reads;
+mod array_writes;
 mod body;
 mod calls;
 mod chases;
 mod collectives;
 mod control;
+mod copies;
+mod device_tables;
 mod element;
 mod floats;
 mod index;
 mod launch;
 mod neighbours;
+mod off_bank;
+mod off_bank_kind;
 mod overruns;
 mod reads;
+mod stack_tables;
 mod stray_kind;
 mod strays;
 mod table;
@@ -28,6 +37,9 @@ mod value;
 use crate::rng::Rng;
 use body::{Body, Sources};
 pub use launch::Launch;
+use off_bank::OffBank;
+pub use off_bank::{COPY_BYTES, DeviceTableSetup};
+pub use off_bank_kind::{Home, OffBankKind, Write};
 pub use stray_kind::Stray;
 pub use table::{BANK_BYTES, PARAMETER_BYTES, WINDOW_BYTES};
 use table::{SYMBOL_REACH_BYTES, Storage, Table, WINDOW_REACH_BYTES};
@@ -38,6 +50,7 @@ pub const TABLE_BYTES: u32 = BANK_BYTES - 2 * SYMBOL_REACH_BYTES - 16;
 pub const OUTPUT_WORDS: u32 = 4;
 
 const PRELUDE: &str = include_str!("prelude.cuh");
+const COMMON: &str = include_str!("common.cuh");
 
 const BLOCKS: &[(u32, [u32; 3])] = &[
     (1, [32, 1, 1]),
@@ -75,7 +88,9 @@ pub enum ShapeHint {
 /// One generated kernel, with its own tables and device functions.
 ///
 /// Its parameters are `(uint4* out, const unsigned* in, before, window, after, int count, int rounds,
-/// unsigned key, params)`, where those with no type are structs.
+/// unsigned key, params)`, where those with no type are structs. After them come the
+/// [structs to copy](Self::structs_to_copy), or three ways to a [pointer](Self::device_table_setup):
+/// itself, the second of two words, and the address of two such words.
 #[derive(Clone, Debug)]
 pub struct Kernel {
     /// The seed that it came from.
@@ -92,6 +107,9 @@ pub struct Kernel {
     pub strays: Vec<Stray>,
     /// Whether it calls a function that calls itself.
     pub recurses: bool,
+    /// Whether a pointer to a table may cross a call.
+    pub passes_pointers: bool,
+    off_bank: Option<OffBank>,
     tables: Vec<Table>,
     definitions: String,
 }
@@ -105,7 +123,11 @@ mod stream {
     pub const STRAYS: u64 = 4;
     pub const WINDOW: u64 = 5;
     pub const CACHE_FLAG: u64 = 6;
-    pub const FIRST_UPLOAD: u64 = 7;
+    pub const OFF_BANK: u64 = 7;
+    pub const COPIES: u64 = 8;
+    /// One for each of the two launches.
+    pub const DEVICE_UPLOADS: [u64; 2] = [9, 10];
+    pub const FIRST_UPLOAD: u64 = 11;
 }
 
 impl Kernel {
@@ -113,13 +135,21 @@ impl Kernel {
     pub fn generate(seed: u64) -> Self {
         let mut rng = Rng::new(seed, stream::CODE);
         let name = format!("k{seed}");
-        let launch = Launch {
+        let mut launch = Launch {
             blocks: rng.within(2..=3),
             block: rng.weighted(BLOCKS),
             count: rng.within(3..=9),
             rounds: rng.within(40..=200),
             key: rng.word(),
         };
+        let mut off_bank_rng = Rng::new(seed, stream::OFF_BANK);
+        let off_bank = OffBankKind::random(&mut off_bank_rng).map(|kind| {
+            // A single block may write a table anywhere.
+            if kind.home == Home::DeviceTable && off_bank_rng.one_in(3) {
+                launch.blocks = 1;
+            }
+            OffBank::random(&name, kind, &launch, &mut off_bank_rng)
+        });
         let shape_hint = match seed % 4 {
             1 => ShapeHint::Directive,
             3 => ShapeHint::Option(launch.block),
@@ -151,17 +181,25 @@ impl Kernel {
         let mut definitions: String = symbols
             .map(|table| table.declare_symbol(&mut rng))
             .collect();
+        definitions.extend(off_bank.iter().map(|it| it.declarations(&mut off_bank_rng)));
         let header = header(&name, &launch, shape_hint, &tables, &window, &mut rng);
+        let last_parameters = String::from_iter(off_bank.iter().map(OffBank::parameters));
         let sources = Sources {
             tables: &tables[..general],
             slices: has_slices.then(|| &tables[general]),
             links: has_links.then(|| &tables[tables.len() - 2]),
             window: &window,
             strays: &strays,
+            off_bank: off_bank.as_ref(),
         };
         let body = Body::write(&name, launch, sources, rng);
-        definitions += &format!("{}{header} {{\n{}}}\n", body.functions, body.text);
+        definitions += &format!(
+            "{}{header}{last_parameters}) {{\n{}}}\n",
+            body.functions, body.text
+        );
         let (dynamic_shared_bytes, recurses) = (body.dynamic_shared_bytes, body.recurses);
+        let passes_pointers = body.passes_pointers;
+        tables.splice(..0, off_bank.iter().flat_map(OffBank::constant_objects));
         Self {
             seed,
             name,
@@ -172,6 +210,8 @@ impl Kernel {
             tables,
             definitions,
             recurses,
+            passes_pointers,
+            off_bank,
         }
     }
 
@@ -183,6 +223,21 @@ impl Kernel {
     /// Whether a function, by its name in the PTX, is this kernel or one that it calls.
     pub fn defines(&self, function: &str) -> bool {
         function == self.name || function.contains(&format!("{}_f", self.name))
+    }
+
+    /// Whether a function, by its name in the PTX, is one that any kernel of a module may call.
+    pub fn is_common(function: &str) -> bool {
+        function.contains("common_")
+    }
+
+    /// Whether a symbol, by its name in the PTX, is the `__device__` or `static const` table of some kernel.
+    pub fn is_device_table(symbol: &str) -> bool {
+        symbol.contains("_device") || symbol == "common_table"
+    }
+
+    /// What it keeps outside the bank.
+    pub fn off_bank_kind(&self) -> Option<OffBankKind> {
+        self.off_bank.as_ref().map(|it| it.kind)
     }
 
     /// Whether its tables overflow the bank unless it is compiled with `-DFIT_THE_BANK`.
@@ -230,7 +285,20 @@ impl Kernel {
         [(); 3].map(|()| std::array::from_fn(|_| rng.word() as u8))
     }
 
-    /// The symbols to write before launch number `launch`, from 0, and their new first bytes.
+    /// The parameters `first` and `second`, if it has them. A launch takes as many bytes of each as it has.
+    pub fn structs_to_copy(&self) -> Option<[[u8; COPY_BYTES]; 2]> {
+        let mut rng = Rng::new(self.seed, stream::COPIES);
+        (self.off_bank_kind()?.home == Home::ParameterCopy)
+            .then(|| [(); 2].map(|()| std::array::from_fn(|_| rng.word() as u8)))
+    }
+
+    /// What to do before launch 0 or 1, if it has a `__device__` table.
+    pub fn device_table_setup(&self, launch: usize) -> Option<DeviceTableSetup> {
+        let mut rng = Rng::new(self.seed, stream::DEVICE_UPLOADS[launch]);
+        self.off_bank.as_ref()?.device_table_setup(launch, &mut rng)
+    }
+
+    /// The `__constant__` symbols to write before launch number `launch`, from 0, and their new first bytes.
     pub fn uploads(&self, launch: u64) -> Vec<(&str, Vec<u8>)> {
         let mut rng = Rng::new(self.seed, stream::FIRST_UPLOAD + launch);
         self.symbols()
@@ -250,6 +318,7 @@ pub fn translation_unit(kernels: &[Kernel]) -> String {
     let contents = BANK_BYTES - TABLE_BYTES + kernels.iter().map(Kernel::bank_bytes).sum::<u32>();
     let mut source = format!("{PRELUDE}\n#define PAST_THE_CONTENTS {}\n", contents + 4096);
     source += &fence("front");
+    source += COMMON;
     for kernel in kernels {
         let Kernel {
             seed,
@@ -260,7 +329,8 @@ pub fn translation_unit(kernels: &[Kernel]) -> String {
             ..
         } = kernel;
         source += &format!(
-            "\n// Seed {seed}: {launch:?}, shape hint {shape_hint:?}, strays {strays:?}\n{definitions}"
+            "\n// Seed {seed}: {launch:?}, shape hint {shape_hint:?}, strays {strays:?}, off the bank {:?}\n{definitions}",
+            kernel.off_bank_kind()
         );
     }
     source + &fence("back")
@@ -276,7 +346,7 @@ fn fence(side: &str) -> String {
     )
 }
 
-/// The types of the by-value parameters, and the kernel's signature.
+/// The types of the by-value parameters, and the kernel's signature up to the parameter `params`.
 fn header(
     name: &str,
     launch: &Launch,
@@ -306,7 +376,7 @@ fn header(
          struct {name}_After {{ char bytes[{WINDOW_REACH_BYTES}]; }};\n\
          extern \"C\" __global__ void {bounds}{name}(uint4* out, const unsigned* in, \
          {name}_Before before, const __grid_constant__ {name}_Window window, {name}_After after, \
-         int count, int rounds, unsigned key, {qualifier}{name}_Params params)",
+         int count, int rounds, unsigned key, {qualifier}{name}_Params params",
         window.element.name, window.len
     )
 }

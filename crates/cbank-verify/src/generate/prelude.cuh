@@ -34,3 +34,8 @@ UNROUNDED(sub)
 INLINE void finish(uint4* out, unsigned h, float f, float g, double d) {
   *out = uint4{h, __float_as_uint(f), __float_as_uint(g), mix(0u, d)};
 }
+
+// What a kernel hands to a function that holds some of its statements.
+#define STATE h, out, in, count, rounds, key, lin, gid, x, y, unit
+#define STATE_PARAMETERS unsigned h, uint4* out, const unsigned* in, int count, int rounds, \
+  unsigned key, unsigned lin, unsigned gid, unsigned x, unsigned y, float unit

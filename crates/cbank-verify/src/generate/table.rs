@@ -86,6 +86,10 @@ impl Table {
         }
     }
 
+    pub fn uploaded(name: String, element: Element, len: u32) -> Self {
+        Self::new(name, element, len, Storage::Uploaded)
+    }
+
     /// Two to five tables. The first holds integers and the second floats, and both are symbols.
     pub fn random_set(kernel: &str, rng: &mut Rng) -> Vec<Self> {
         let mut elements = vec![rng.weighted(WITH_INTEGER), rng.weighted(WITH_FLOAT)];
@@ -237,11 +241,7 @@ impl Table {
             self.element.name
         );
         if self.storage == Storage::Initialised {
-            let values: Vec<_> = self
-                .scalars()
-                .map(|scalar| scalar.random_literal(rng))
-                .collect();
-            text += &format!(" = {{{}}}", values.join(", "));
+            text += &format!(" = {{{}}}", self.element.random_literals(self.len, rng));
         }
         text + ";\n"
     }

@@ -5,12 +5,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use cudarc::driver::{CudaContext, CudaModule, CudaStream, LaunchConfig, PushKernelArg, sys};
+use cudarc::driver::{
+    CudaContext, CudaModule, CudaSlice, CudaStream, DevicePtr, LaunchConfig, PushKernelArg, sys,
+};
 use cudarc::nvrtc::Ptx;
 use serde::Serialize;
 
 use super::protocol::{Reply, Request};
-use crate::generate::{Kernel, Launch, OUTPUT_WORDS};
+use crate::generate::{DeviceTableSetup, Kernel, Launch, OUTPUT_WORDS};
 
 /// The driver cannot size the stack of a recursive kernel by itself.
 const STACK_BYTES: usize = 4096;
@@ -94,7 +96,11 @@ impl Device {
             }
             loaded.uploads += 1;
         }
-        let words = self.launch(&loaded.module, &loaded.kernels[request.kernel])?;
+        let words = self.launch(
+            &loaded.module,
+            &loaded.kernels[request.kernel],
+            request.launch,
+        )?;
         let mut counters = Vec::new();
         if let Some(symbol) = &request.counters {
             let bytes = self
@@ -118,7 +124,28 @@ impl Device {
         Ok(())
     }
 
-    fn launch(&self, module: &Arc<CudaModule>, kernel: &Kernel) -> Result<Vec<u32>> {
+    /// Uploads a `__device__` table, and returns the address to give its kernel, which may lie in `zeros`.
+    fn set_up(
+        &self,
+        module: &Arc<CudaModule>,
+        setup: &DeviceTableSetup,
+        zeros: &CudaSlice<u8>,
+    ) -> Result<u64> {
+        let find = || {
+            let table = module.get_global(&setup.symbol, &self.stream);
+            table.with_context(|| format!("cannot find {}", setup.symbol))
+        };
+        if let Some(bytes) = &setup.upload {
+            self.stream.memcpy_htod(bytes, &mut find()?)?;
+        }
+        let start = match setup.points_at_table {
+            true => find()?.device_ptr(&self.stream).0,
+            false => zeros.device_ptr(&self.stream).0,
+        };
+        Ok(start + setup.offset)
+    }
+
+    fn launch(&self, module: &Arc<CudaModule>, kernel: &Kernel, number: usize) -> Result<Vec<u32>> {
         let function = module
             .load_function(&kernel.name)
             .context("cannot find the kernel")?;
@@ -135,6 +162,13 @@ impl Device {
             .alloc_zeros::<u32>((kernel.launch.threads() * OUTPUT_WORDS) as usize)?;
         let parameter = kernel.parameter();
         let [before, window, after] = kernel.window_and_neighbours();
+        let structs_to_copy = kernel.structs_to_copy();
+        let pointer = kernel.device_table_setup(number).map(|setup| -> Result<_> {
+            let zeros = self.stream.alloc_zeros(setup.bytes)?;
+            let words = [0, self.set_up(module, &setup, &zeros)?];
+            Ok((words, self.stream.clone_htod(&words)?, zeros))
+        });
+        let pointer = pointer.transpose()?;
         let shape = LaunchConfig {
             grid_dim: (blocks, 1, 1),
             block_dim: block.into(),
@@ -150,8 +184,14 @@ impl Device {
             .arg(&rounds)
             .arg(&key)
             .arg(&parameter);
-        // SAFETY: the arguments match the one signature that all generated kernels have, and the buffers
-        // are sized for this grid. A miscompiled kernel reaches only this process's device memory.
+        if let Some([first, second]) = &structs_to_copy {
+            call.arg(first).arg(second);
+        }
+        if let Some((words, buffer, _)) = &pointer {
+            call.arg(&words[1]).arg(words).arg(buffer);
+        }
+        // SAFETY: the arguments match the signature that `Kernel` states, and the buffers are sized for
+        // this grid and outlive it. A miscompiled kernel reaches only this process's device memory.
         unsafe { call.launch(shape) }.context("cannot launch")?;
         let words = self
             .stream

@@ -11,6 +11,7 @@ use cbank_binary::Cubin;
 use cbank_ptx::Module;
 
 use crate::batch::Batch;
+use crate::coverage::Coverage;
 use crate::generate::Kernel;
 use crate::mode::Mode;
 use crate::moves::Moves;
@@ -28,12 +29,14 @@ pub fn run(campaign: &Campaign) -> Report {
     });
     report.summary.push(format!("mode    {}", Moves::HEADINGS));
     for &mode in &campaign.modes.chosen {
-        let moves: Moves = mode.select(&results).copied().sum();
+        let moves: Moves = mode.select(&results).map(|(moves, _)| *moves).sum();
         report
             .summary
             .push(format!("{:<6}  {}", mode.name(), moves.row()));
         report.shortfalls.extend(moves.shortfall(mode));
     }
+    let coverage = |mode: Mode| mode.select(&results).map(|(_, it)| *it).sum();
+    Coverage::report(&campaign.modes.chosen, coverage, &mut report);
     report
 }
 
@@ -42,7 +45,7 @@ fn check_mode(
     batch: &Batch,
     reference: &[u8],
     findings: &mut Vec<Finding>,
-) -> Result<Moves> {
+) -> Result<(Moves, Coverage)> {
     let rewrite = Rewrite::build(mode, batch)?;
     findings.extend(broken(&rewrite, reference)?);
     let once = &rewrite.optimized.ptx;
@@ -54,7 +57,7 @@ fn check_mode(
         let finding = rewrite.finding("a second pass changed the PTX");
         findings.push(finding.with_ptx("twice", &twice));
     }
-    Ok(rewrite.moves(findings))
+    Ok((rewrite.moves(findings), Coverage::of(&rewrite, reference)?))
 }
 
 /// The promises that a rewrite breaks, given the cubin of the batch's reference.
@@ -73,8 +76,10 @@ pub(crate) fn broken(rewrite: &Rewrite, reference: &[u8]) -> Result<Vec<Finding>
         findings.extend(displaced_symbol(&old_cubin, &new_cubin)?.map(|it| rewrite.finding(it)));
     }
     let uncached = caching::uncached_moves(&batch.ptx, &rewrite.optimized.ptx, &new_cubin)?;
-    for kernel in batch.kernels {
-        for (name, before) in old.iter().filter(|(name, _)| kernel.defines(name)) {
+    for (number, kernel) in batch.kernels.iter().enumerate() {
+        // The first kernel answers for the functions that all share.
+        let answers_for = |name| kernel.defines(name) || (number == 0 && Kernel::is_common(name));
+        for (name, before) in old.iter().filter(|(name, _)| answers_for(name)) {
             let after = new.get(name).with_context(|| format!("{name} is gone"))?;
             let promised = Promised::by(
                 mode,
