@@ -4,12 +4,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
+use cbank_opt::tuning::{self, Tuning};
 use cbank_opt::{ErrorKind, Optimized, Options, Place, Placement, Plan};
 
 use crate::plan_file::{PlanFile, Provenance, Usage};
 use crate::settings::Settings;
 use crate::toolkit::{Backend, Validator};
-use crate::tuning::{self, Tuning};
 
 /// The user's settings and plan file.
 pub struct Compiler {
@@ -33,7 +33,8 @@ pub struct Request<'r> {
 pub enum OnFailure {
     /// No: the user asked for the rewrite itself.
     Stop,
-    /// Yes: a build has to go on. It gets a warning, and the spills alone, or else the original.
+    /// Yes: a build has to go on. It gets a warning, and the module with its tables spilled but no read moved.
+    /// If that fails too, it gets the original.
     FallBack,
 }
 
@@ -44,7 +45,7 @@ pub struct Compiled {
     pub ptx: Option<String>,
     /// What was done, and why.
     pub plan: Plan,
-    /// What the plan file's entries matched. It is absent after a fallback, which follows none.
+    /// What the plan file's entries matched. It is absent after a fallback, which ignores the plan file.
     pub usage: Option<Usage>,
     /// The fallbacks that were taken. The optimizer's own notes are in `plan`.
     pub warnings: Vec<String>,
@@ -59,7 +60,8 @@ pub enum Failure {
     /// The optimizer panicked.
     #[error("cbank hit an internal error")]
     Panic,
-    /// The original cannot stand in, since nvlink would refuse it beside the units that spilled.
+    /// A named spill failed. The original is no fallback, since nvlink would refuse to link it with the units
+    /// that did spill.
     #[error("every unit has to follow CBANK_SPILL, and this one cannot: {}", .0.located("PTX"))]
     SpillMissed(Box<Self>),
 }

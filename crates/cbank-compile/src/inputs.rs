@@ -138,7 +138,8 @@ impl<T, F: FnMut(&Input) -> Result<T>> Walk<T, F> {
         let Err(error) = self.try_visit(path, found_in) else {
             return;
         };
-        // Build folders are full of other files. One that is named like device code is broken, though.
+        // Build folders are full of unrelated files, which are skipped. But an unreadable `.ptx` or the like is
+        // an error.
         let is_other = matches!(error.downcast_ref(), Some(cbank_binary::Error::NotCuda(_)));
         if is_other
             && found_in != FoundIn::Arguments
@@ -173,7 +174,7 @@ impl<T, F: FnMut(&Input) -> Result<T>> Walk<T, F> {
 
         let bytes = map(path)?;
         match Binary::parse(&bytes) {
-            // Source text is the one kind of input that its content cannot tell.
+            // A CUDA source is the only input that has to be recognised by its name.
             Err(cbank_binary::Error::NotCuda(_)) if has_extension(path, &["cu"]) => {
                 let folder = tempfile::tempdir()?;
                 for (output, ptx_files) in compile(path, &self.nvcc_flags, folder.path())? {

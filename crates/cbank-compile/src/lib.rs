@@ -13,6 +13,5 @@ pub mod report;
 mod settings;
 pub mod toolkit;
 
-pub use cbank_opt::tuning;
 pub use compiler::{Compiled, Compiler, Failure, OnFailure, Request};
 pub use settings::{PlanSetting, ProfileFile, Settings};

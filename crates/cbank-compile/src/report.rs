@@ -3,11 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use cbank_binary::{demangle, short_name};
+use cbank_opt::tuning::table_label;
 use cbank_opt::{Decision, Placement, Plan, PlannedRead, Rollback, Step};
 use cbank_text::table::columns;
 use cbank_text::{count, plain};
-
-use crate::tuning::table_label;
 
 /// One row for each kernel and table, then the spills, the rollbacks and the notes.
 pub fn table(plan: &Plan) -> String {

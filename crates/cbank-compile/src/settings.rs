@@ -19,7 +19,7 @@ pub struct Settings {
     #[arg(long, env = "CBANK_PLACE", value_name = "MODE")]
     pub place: Option<String>,
 
-    /// The block shape that kernels are launched with. A wrong one costs only speed
+    /// The block shape that kernels are launched with. A wrong shape can cost speed, but never changes a result
     #[arg(long, env = "CBANK_BLOCK", value_name = "X,Y,Z")]
     pub block: Option<String>,
 
@@ -69,8 +69,8 @@ impl ProfileFile {
 /// Where the plan file is.
 #[derive(clap::Args, Clone, Default, Serialize, Deserialize)]
 pub struct PlanSetting {
-    /// The plan from `cbank tune`, or `none`. The default is the nearest cbank.toml in or above the
-    /// current folder, or else the input's
+    /// The plan from `cbank tune`, or `none`. The default is the nearest cbank.toml in or above the current
+    /// folder, or else in or above the input's folder
     #[arg(long, env = "CBANK_PLAN", value_name = "FILE")]
     plan: Option<OsString>,
 }
@@ -144,7 +144,7 @@ fn parse<T: FromStr<Err = cbank_opt::Error>>(
 ) -> Result<Option<T>> {
     let parse = |text: &str| {
         text.parse()
-            .with_context(|| format!("`{text}` is no value for {source}"))
+            .with_context(|| format!("`{text}` is not a valid value for {source}"))
     };
     text.filter(|text| !text.trim().is_empty())
         .map(parse)

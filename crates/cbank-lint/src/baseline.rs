@@ -104,7 +104,7 @@ impl Baseline {
         })
     }
 
-    /// Without lines, a new read cannot be told from the old ones of its table, so all are kept.
+    /// A baseline has no line numbers, so it cannot tell which read of a table is the new one. All of them are kept.
     pub(crate) fn keep_new(&self, findings: &mut Vec<Finding>) {
         let present = Self::counting(findings);
         findings.retain_mut(|finding| {

@@ -22,7 +22,8 @@ pub enum Gap {
 impl Gap {
     /// What was not checked and why, and what to do about it.
     pub(crate) fn explain(&self) -> (String, &'static str) {
-        const CODE_RULES: &str = "divergent-read, uniform-sweep and stack-copy did not run";
+        const CODE_RULES: &str =
+            "divergent-read, uniform-sweep, table-overrun and stack-copy did not run";
         match self {
             Self::NoPtx { kernels } => {
                 let code = match kernels {
@@ -39,11 +40,13 @@ impl Gap {
                 "rebuild without `-dlto`, or check the .cu files",
             ),
             Self::DebugBuild => (
-                format!("a debug build reads constants as no release build does, so {CODE_RULES}"),
+                format!(
+                    "a debug build reads constants differently from a release build, so {CODE_RULES}"
+                ),
                 "rebuild with `-lineinfo` in place of `-G`",
             ),
             Self::NoPlan(cause) => (
-                format!("divergent-read and uniform-sweep did not run: {cause}"),
+                format!("divergent-read, uniform-sweep and table-overrun did not run: {cause}"),
                 "make the constants fit, and check again",
             ),
         }

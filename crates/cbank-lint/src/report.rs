@@ -29,7 +29,7 @@ pub(crate) struct Unchecked {
 }
 
 impl Report {
-    /// Adds findings. Of one that several architectures or inputs have, the worst is kept.
+    /// Adds findings. If several architectures or inputs give the same finding, only the worst is kept.
     pub fn add(&mut self, findings: impl IntoIterator<Item = Finding>) {
         self.findings.extend(findings);
         self.findings.sort_by(worst_first);
@@ -126,7 +126,7 @@ fn worst_first(a: &Finding, b: &Finding) -> Ordering {
         .then(cycles(b).total_cmp(&cycles(a)))
 }
 
-/// PTX lines differ between architectures, so they are no part of it.
+/// What makes two findings the same. PTX line numbers are left out, since they differ between architectures.
 fn identity(finding: &Finding) -> impl std::hash::Hash + Eq + use<> {
     let position = finding.labels.first().map(|label| &label.position);
     let place = match position.filter(|position| position.ptx.is_none()) {

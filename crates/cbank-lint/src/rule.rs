@@ -18,7 +18,7 @@ pub enum Rule {
     DuplicateSymbol,
     /// An upload is not ordered against a launch that reads the symbol.
     RacingUpload,
-    /// Another's upload came between an upload and its launch.
+    /// Another thread's or stream's upload came between an upload and its launch.
     ClobberedUpload,
     /// A launch reads an all-zero symbol that nothing wrote.
     UnwrittenSymbol,

@@ -1,4 +1,4 @@
-//! Tells from PTX's bare text what need not be parsed. Most of a large library is passed over here.
+//! Text searches that rule a PTX module out without parsing it. They skip most of a large library.
 
 use memchr::memmem;
 

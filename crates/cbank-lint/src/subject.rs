@@ -60,7 +60,7 @@ impl<'a> Subject<'a> {
         })
     }
 
-    /// A cost for each warp as a grade.
+    /// The severity of a finding that costs each warp this many cycles.
     pub fn severity_of(&self, cycles: f64) -> Severity {
         match cycles >= self.profile.caution.warning_cycles {
             true => Severity::Warning,
@@ -124,7 +124,7 @@ impl<'a> Subject<'a> {
             .iter()
             .find(|(number, _)| *number == location.file)?;
         Some(Position {
-            file: unescape(path),
+            file: String::from_utf8_lossy(&cbank_ptx::unescape_path(path)).into_owned(),
             line: location.line,
             column: location.column,
             ptx: None,
@@ -173,25 +173,5 @@ impl<'s, 'a> Site<'s, 'a> {
             self.instruction().opcode.name(),
             "mov" | "cvt" | "prmt" | "bfi"
         )
-    }
-}
-
-/// `.file` writes a backslash before a backslash or a quote, and other bytes as three octal digits.
-fn unescape(path: &str) -> String {
-    let (mut bytes, mut rest) = (Vec::new(), path.as_bytes());
-    loop {
-        let (byte, after) = match rest {
-            [
-                b'\\',
-                a @ b'0'..=b'3',
-                b @ b'0'..=b'7',
-                c @ b'0'..=b'7',
-                after @ ..,
-            ] => ((a - b'0') << 6 | (b - b'0') << 3 | (c - b'0'), after),
-            [b'\\', byte @ (b'\\' | b'"'), after @ ..] | [byte, after @ ..] => (*byte, after),
-            [] => return String::from_utf8_lossy(&bytes).into_owned(),
-        };
-        bytes.push(byte);
-        rest = after;
     }
 }

@@ -38,7 +38,7 @@ pub use error::{Error, MAX_INPUT_BYTES, MAX_NESTING};
 pub use flow::{BlockId, Flow, Loop, LoopId, Value};
 pub use function::Function;
 pub use instruction::{Call, Guard, Instruction, InstructionId, Location};
-pub use module::Module;
+pub use module::{Module, unescape_path};
 pub use opcode::Opcode;
 pub use operand::{Operand, Register, Symbol, Term};
 pub use span::Span;

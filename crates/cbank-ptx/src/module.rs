@@ -257,3 +257,24 @@ impl<'a> Module<'a> {
         Ok(())
     }
 }
+
+/// The bytes of a path in [`Module::files`]. `.file` escapes a backslash or a quote with a backslash, and
+/// other bytes as three octal digits.
+pub fn unescape_path(path: &str) -> Vec<u8> {
+    let (mut bytes, mut rest) = (Vec::new(), path.as_bytes());
+    loop {
+        let (byte, after) = match rest {
+            [
+                b'\\',
+                a @ b'0'..=b'3',
+                b @ b'0'..=b'7',
+                c @ b'0'..=b'7',
+                after @ ..,
+            ] => ((a - b'0') << 6 | (b - b'0') << 3 | (c - b'0'), after),
+            [b'\\', byte @ (b'\\' | b'"'), after @ ..] | [byte, after @ ..] => (*byte, after),
+            [] => return bytes,
+        };
+        bytes.push(byte);
+        rest = after;
+    }
+}

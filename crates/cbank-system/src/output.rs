@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::scratch::postpone_signals;
 
-/// Linux follows no more in one path.
+/// Linux's limit on symbolic links in one path.
 const MOST_LINKS: usize = 40;
 
 /// Where a path leads, once its links are followed.
@@ -185,7 +185,7 @@ fn replace(path: &Path, mut contents: impl Read) -> io::Result<()> {
     let mut file = builder.tempfile_in(path.with_file_name(""))?;
     io::copy(&mut contents, &mut file)?;
     if let Some(old) = old {
-        // Only root may give a file away, but a member may keep its group.
+        // Only root may set the owner, but any member of the old group may set the group.
         _ = fchown(&file, Some(old.uid()), Some(old.gid()))
             .or_else(|_| fchown(&file, None, Some(old.gid())));
         // The umask applied when the file was created.

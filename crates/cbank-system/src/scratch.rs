@@ -72,7 +72,7 @@ fn catch_fatal_signals() -> io::Result<()> {
     })?;
     for &signal in PASSED_ON.iter() {
         let handler = move || {
-            if is_idle() && FATAL_SIGNAL.swap(signal, Ordering::SeqCst) == 0 {
+            if IS_IDLE.load(Ordering::SeqCst) && FATAL_SIGNAL.swap(signal, Ordering::SeqCst) == 0 {
                 // SAFETY: the pipe is never closed, and the byte outlives the call.
                 unsafe { libc::write(bell, b"!".as_ptr().cast(), 1) };
             }
@@ -83,7 +83,7 @@ fn catch_fatal_signals() -> io::Result<()> {
     Ok(())
 }
 
-/// Other threads and children may still be adding files, which they no longer can once it is gone.
+/// Retries, because other threads and child processes may add files until the folder is gone.
 fn remove(root: &Path) {
     const ATTEMPTS: usize = 100;
     (0..ATTEMPTS).find(|_| {
@@ -91,12 +91,8 @@ fn remove(root: &Path) {
     });
 }
 
-static IS_IDLE: AtomicBool = AtomicBool::new(true);
-
 /// While no child runs, a signal ends cbank.
-fn is_idle() -> bool {
-    IS_IDLE.load(Ordering::SeqCst)
-}
+static IS_IDLE: AtomicBool = AtomicBool::new(true);
 
 /// A signal that cbank was started to ignore, as under `nohup`, stays ignored for the child too.
 pub(crate) static PASSED_ON: LazyLock<Vec<c_int>> = LazyLock::new(|| {

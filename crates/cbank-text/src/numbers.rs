@@ -1,8 +1,12 @@
 //! Numbers in sentences.
 
-/// `1 read`, `2 reads`.
+/// `1 read`, `2 reads`, `2 launches`.
 pub fn count(number: usize, noun: &str) -> String {
-    let plural = if number == 1 { "" } else { "s" };
+    let plural = match number {
+        1 => "",
+        _ if noun.ends_with("ch") || noun.ends_with('s') => "es",
+        _ => "s",
+    };
     format!("{} {noun}{plural}", grouped(number as u64))
 }
 

@@ -10,7 +10,7 @@ use cbank_text::grouped;
 /// Two candidates with the same fingerprint make the same code.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Fingerprint {
-    /// Each indexed read's placement, and whether it is a sweep that ptxas may yet cause to move.
+    /// Each indexed read's placement, and whether it is a suspected sweep, which moves if ptxas confirms it.
     pub reads: Vec<(Placement, bool)>,
     pub shared_bytes: u64,
 }

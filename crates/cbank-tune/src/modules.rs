@@ -8,7 +8,7 @@ use cbank_binary::demangle;
 use cbank_compile::Compiler;
 use cbank_compile::launcher::trial::TrialModule;
 use cbank_compile::plan_file::{NewEntry, PlanFile};
-use cbank_compile::tuning::{KernelChoice, table_label};
+use cbank_opt::tuning::{KernelChoice, table_label};
 use cbank_opt::{Placement, Plan};
 
 use crate::fingerprint::Fingerprints;

@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use cbank_compile::tuning::{KernelChoice, Launch};
+use cbank_opt::tuning::{KernelChoice, Launch};
 use cbank_opt::{Place, Placement};
 
 use crate::fingerprint::Fingerprint;
 use crate::timing::{Observed, Timing};
 
-/// A program that runs for a fixed time does not make quite the same launches twice.
+/// A winner needs this share of the untouched build's launches. It is below 1, since the count varies in a
+/// program that runs for a fixed time.
 const LEAST_SHARE_OF_LAUNCHES: f64 = 0.98;
 
 const UNTOUCHED: Place = Place::Forced(Placement::Constant);

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use cbank_binary::demangle;
-use cbank_compile::tuning::Launch;
 use cbank_opt::Block;
+use cbank_opt::tuning::Launch;
 use cbank_trace::KernelRun;
 
 /// Two builds of the same code differ by about this much, however steady each looks.

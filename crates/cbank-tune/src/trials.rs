@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
 use cbank_binary::short_name;
-use cbank_compile::tuning::Tuning;
+use cbank_opt::tuning::Tuning;
 use cbank_text::count;
 use log::info;
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use cbank_compile::plan_file::{self, NewEntry, PlanFile};
-use cbank_compile::tuning::KernelChoice;
+use cbank_opt::tuning::KernelChoice;
 use cbank_system::Output;
 use cbank_text::count;
 use log::{info, warn};
@@ -141,7 +141,7 @@ fn warn_if_replaced(old: &PlanFile, entry: &NewEntry) {
 struct Tuner<'t, 'c> {
     workbench: &'t mut Workbench<'c>,
     modules: &'t Modules,
-    /// Its entries for kernels that did not run hold in every trial, as they will afterwards.
+    /// The old plan file. Its entries for kernels that did not run apply in every trial, as they will afterwards.
     old_text: &'t str,
     path: &'t Path,
     folder: PathBuf,

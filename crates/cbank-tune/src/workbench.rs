@@ -29,15 +29,15 @@ const LAST_LINES: usize = 12;
 /// The user's commands, each of which is run by `sh`.
 #[derive(clap::Args)]
 pub struct Commands {
-    /// Recompiles the program through `cbank nvcc`, even though no file has changed
+    /// The command that rebuilds the program through `cbank nvcc`. It must recompile even if no file has changed
     #[arg(long, value_name = "COMMAND")]
     build: OsString,
 
-    /// Runs it on typical input, with every kind of launch that it ever makes
+    /// The command that runs the program on typical input, with every kind of launch that it ever makes
     #[arg(long, value_name = "COMMAND")]
     run: OsString,
 
-    /// Fails if a run's result is wrong. It gets the run's standard output as its input
+    /// A command that fails if a run's result is wrong. It gets the run's standard output as its input
     #[arg(long, value_name = "COMMAND")]
     check: Option<OsString>,
 

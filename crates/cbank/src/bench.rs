@@ -42,7 +42,7 @@ pub struct Arguments {
     #[arg(long)]
     validate: bool,
 
-    /// Which configurations to validate on
+    /// The random seed that draws the configurations for --validate
     #[arg(long, value_name = "N", default_value_t = 1, requires = "validate")]
     seed: u64,
 
@@ -64,7 +64,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     }
 }
 
-/// The folder may be one where the user keeps files of the same names.
+/// Refuses to replace a user's own file that happens to have the name of an output.
 fn protect_other_files(folder: &Path, validate: bool) -> Result<()> {
     let check = |name, kind, read: fn(File) -> Result<()>| {
         Output::new(&folder.join(name)).refuse_other_kinds(kind, read)

@@ -63,7 +63,7 @@ fn run(arguments: &[OsString]) -> anyhow::Result<ExitCode> {
         return hook::run(&folder, &arguments[1..]);
     }
     if let Some(folder) = native::job_folder(arguments) {
-        return Err(native::run(&folder, &arguments[1..]));
+        return native::run(&folder, &arguments[1..]);
     }
     let (own, compiler) = nvcc::split_command_line(arguments);
     let verb = Cli::parse_from(own).verb;

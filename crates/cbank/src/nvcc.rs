@@ -13,7 +13,7 @@ use log::LevelFilter;
 ///
 /// Everything after cbank's own options goes to nvcc. In place of `nvcc` you can give its path, so
 /// cbank also works as a compiler launcher. `cbank ccache nvcc` caches what it builds, and takes
-/// cbank's settings only from their variables.
+/// cbank's settings only from environment variables.
 #[derive(clap::Args)]
 #[command(
     override_usage = "cbank nvcc [OPTIONS] <NVCC_ARGS>...\n       cbank /path/to/nvcc <NVCC_ARGS>...\n       cbank ccache nvcc <NVCC_ARGS>...",
@@ -85,7 +85,9 @@ pub fn run(arguments: Arguments, compiler: &[OsString]) -> Result<ExitCode> {
         "info" | "" => LevelFilter::Info,
         "debug" | "verbose" => LevelFilter::Debug,
         other => {
-            bail!("`{other}` is no value for --log or CBANK_LOG: expected off, warn, info or debug")
+            bail!(
+                "`{other}` is not a valid value for --log or CBANK_LOG: expected off, warn, info or debug"
+            )
         }
     });
     launch(compiler, arguments.settings)

@@ -33,7 +33,7 @@ pub struct Arguments {
     #[arg(long)]
     relocatable: bool,
 
-    /// Do not ask ptxas, even if there is one. The driver's compiler validates instead, if there is one
+    /// Do not validate the rewrite with ptxas. The CUDA driver's compiler validates it instead, if there is a driver
     #[arg(long)]
     no_ptxas: bool,
 

@@ -20,7 +20,7 @@ pub struct Program<'a, F: DeviceFile> {
 }
 
 impl<'a, F: DeviceFile> Program<'a, F> {
-    /// Each linked file is a program, and all other files together are one more.
+    /// Each linked file counts as a program of its own. All other files together count as one.
     pub fn all_in(files: &'a [F]) -> Vec<Self> {
         let (linked, parts): (Vec<_>, Vec<_>) = files.iter().partition(|file| file.is_linked());
         let linked = linked.into_iter().map(|file| Self::of(vec![file]));

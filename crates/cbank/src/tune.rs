@@ -23,7 +23,7 @@ pub struct Arguments {
     #[command(flatten)]
     commands: Commands,
 
-    /// The most builds to spend on candidates. The first, untouched one and the last come on top
+    /// The most builds to spend on candidates, not counting the untouched first build and the final one
     #[arg(long, value_name = "N", default_value_t = 16, value_parser = clap::value_parser!(u32).range(1..))]
     trials: u32,
 
@@ -42,7 +42,9 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
             terminal::print(&table)?;
             info!("wrote {path}, and left its build in place");
             if !is_found {
-                warn!("later builds will not find it by themselves, so set CBANK_PLAN={path}");
+                warn!(
+                    "later builds will not find this plan by themselves, so set CBANK_PLAN={path}"
+                );
             }
         }
         Ok(None) => terminal::print(

@@ -120,7 +120,11 @@ fn a_mistake_is_an_error_with_its_line() {
 #[test]
 fn an_entry_that_no_longer_matches_is_a_warning_where_its_source_is_read() {
     for (old, new, warning) in [
-        ("kernel.substitute", "kernel.gone", "follows `gone`"),
+        (
+            "kernel.substitute",
+            "kernel.gone",
+            "`gone` matches no kernel",
+        ),
         (
             "tables.substitution",
             "tables.gone",

@@ -8,7 +8,8 @@ use crate::program::{FunctionId, Program};
 /// The functions that can run when one is called, itself included.
 pub struct Reach {
     pub functions: Vec<FunctionId>,
-    /// Whether code can run that this module does not fix: a pointer's, an extern or a weak function.
+    /// Whether it can reach code that this module does not determine: an indirect call, or an extern or weak
+    /// function.
     pub is_open: bool,
 }
 
@@ -71,11 +72,11 @@ impl Program<'_, '_> {
 
 /// The functions that lead to a cycle of direct calls, and all that they call. No read may move in them.
 ///
-/// Lanes that recurse to different depths can return one group at a time, yet ptxas 13.0 takes the warp for whole
+/// Lanes that recurse to different depths can return one group at a time, yet ptxas 13.0 assumes a converged warp
 /// and keeps later values in uniform registers, which the groups share. The result is then right only if the groups
 /// happen not to interleave, and moving a read changes the timing that decides that.
 ///
-/// Behind and after a call through a pointer or into another unit, ptxas makes no such assumption.
+/// ptxas makes no such assumption inside or after a call through a pointer or into another unit.
 pub struct BesideRecursion(Vec<bool>);
 
 impl BesideRecursion {

@@ -26,7 +26,7 @@ pub(super) trait Analysis {
     fn reads_sources(&self, instruction: &Instruction) -> bool;
     /// What holds of what an instruction writes, when it runs.
     fn result(&self, id: InstructionId) -> Option<Self::Fact>;
-    /// What holds of a value that may be either.
+    /// The join: what holds of a value that may come from either input.
     fn join(a: Self::Fact, b: Self::Fact) -> Self::Fact;
 
     fn fact(&mut self, value: Value) -> Self::Fact {

@@ -35,7 +35,7 @@ pub struct Ranges<'p, 'a> {
     query: Query,
 }
 
-/// The state of one question.
+/// The state of one query.
 #[derive(Default)]
 struct Query {
     steps_left: u32,

@@ -20,7 +20,7 @@ use crate::toolkit::programs::{capture, find};
 const LINK_TO_CBANK: &str = "cbank-behind-ccache";
 
 /// Whether this process is the prefix that `cbank ccache` gave ccache.
-pub fn started_cbank() -> bool {
+pub fn is_behind_ccache() -> bool {
     let name = env::args_os().next().unwrap_or_default();
     Path::new(&name).ends_with(LINK_TO_CBANK)
 }
@@ -31,7 +31,7 @@ pub fn is_in_front() -> bool {
     let by_name = fs::read_to_string(parent.join("comm")).is_ok_and(|it| it.trim_end() == "ccache");
     // A link to ccache that is named like a compiler has that name in `comm`.
     let by_file = fs::read_link(parent.join("exe")).is_ok_and(|it| it.ends_with("ccache"));
-    (by_name || by_file) && !started_cbank()
+    (by_name || by_file) && !is_behind_ccache()
 }
 
 /// `words` are ccache, nvcc and the arguments.

@@ -47,7 +47,7 @@ pub fn launch(words: &[OsString], mut settings: Settings) -> Result<ExitCode> {
                 None => ccache::run(&words, &settings),
             }
         }
-        // ccache also puts its prefix before a host compiler that is a link to it.
+        // If the host compiler is a link to ccache, ccache runs that through cbank too. It needs no hook.
         Some(program) if !names_nvcc(program.as_os_str()) => {
             cbank_system::run(Command::new(program).args(&words[1..]), Reach::Child).map(exit_code)
         }
@@ -122,7 +122,7 @@ fn run_nvcc(command: &mut Command, flags: &[OsString], runs_program: bool) -> Re
     cbank_system::run(command.args(flags), reach)
 }
 
-/// nvcc runs twice, and an options file that is a pipe can be read only once.
+/// Copies each options file that is a pipe. A pipe can be read only once, and nvcc reads it in the dry run too.
 fn save_piped_options(flags: &[OsString]) -> Result<(Vec<OsString>, Vec<TempPath>)> {
     let (mut flags, mut copies) = (flags.to_vec(), Vec::new());
     for at in 0..flags.len() {

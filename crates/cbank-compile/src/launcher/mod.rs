@@ -12,5 +12,5 @@ mod launch;
 pub mod native;
 pub mod trial;
 
-pub use ccache::started_cbank as is_behind_ccache;
+pub use ccache::is_behind_ccache;
 pub use launch::{launch, names_nvcc};

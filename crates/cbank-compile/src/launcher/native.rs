@@ -1,7 +1,7 @@
-//! Gives ptxas another text than the one that is embedded for later GPUs.
+//! Lets ptxas assemble different PTX from the PTX that is embedded for later GPUs.
 //!
 //! One PTX cannot always keep nvcc's occupancy on every architecture, since a register limit applies
-//! to all of them. The embedded PTX then gives up its moves, and the machine code should not have to.
+//! to all of them. The moves are then rolled back in the embedded PTX, but the machine code can keep them.
 //! So cbank also stands in for ptxas, through a link in the job's folder, which is first on `PATH`.
 
 use std::ffi::{OsStr, OsString};
@@ -9,7 +9,7 @@ use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
 
@@ -34,16 +34,10 @@ pub fn job_folder(words: &[OsString]) -> Option<PathBuf> {
 }
 
 /// Becomes the real ptxas. It returns only if that fails.
-pub fn run(folder: &Path, words: &[OsString]) -> anyhow::Error {
-    let become_ptxas = || {
-        let ptxas = real_ptxas(folder)?;
-        let words = words
-            .iter()
-            .map(|word| native_for(folder, word).unwrap_or_else(|| word.into()));
-        Err(Command::new(ptxas).args(words).exec().into())
-    };
-    let Err(error): Result<std::convert::Infallible> = become_ptxas();
-    error.context("cannot run ptxas")
+pub fn run(folder: &Path, words: &[OsString]) -> Result<ExitCode> {
+    let ptxas = real_ptxas(folder).context("cannot run ptxas")?;
+    let words = (words.iter()).map(|word| native_for(folder, word).unwrap_or_else(|| word.into()));
+    Err(Command::new(ptxas).args(words).exec()).context("cannot run ptxas")
 }
 
 /// The toolkit's own, which nvcc's profile put on `PATH`.

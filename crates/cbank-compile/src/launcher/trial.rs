@@ -31,7 +31,7 @@ pub struct TrialModule {
     pub arch: String,
     /// Where the compiler ran.
     pub folder: PathBuf,
-    /// Those of its compilation.
+    /// The settings that it was compiled with.
     pub settings: Settings,
     /// Whether it was compiled with `-rdc`.
     pub relocatable: bool,

@@ -6,11 +6,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use cbank_opt::tuning::Tuning;
 
 use super::read::{Entry, entries};
 use super::scope::{Evidence, Provenance};
 use super::usage::Usage;
-use crate::tuning::Tuning;
 
 /// A plan file, or the empty plan that stands for none.
 #[derive(Default)]
@@ -82,7 +82,7 @@ impl PlanFile {
                     .for_each(|table| warn(format!("`{name}` reads no table `{table}`"))),
                 (_, Some(source)) => warn(format!("there is no file {}", source.display())),
                 (Some(None), _) if !entry.may_be_absent => warn(format!(
-                    "no kernel that reads constants here follows `{name}`"
+                    "the entry `{name}` matches no kernel that reads constants in this input"
                 )),
                 _ => {}
             }

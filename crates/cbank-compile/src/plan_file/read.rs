@@ -6,12 +6,11 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Result, anyhow, bail};
+use cbank_opt::tuning::{KernelChoice, Launch, TableChoice};
 use cbank_opt::{Block, Place};
 use serde::Deserialize;
 use serde::de::{self, Deserializer, MapAccess, Visitor, value::MapAccessDeserializer};
 use toml::Spanned;
-
-use crate::tuning::{KernelChoice, Launch, TableChoice};
 
 pub const FORMAT_VERSION: i64 = 1;
 

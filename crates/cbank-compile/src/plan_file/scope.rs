@@ -5,6 +5,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use cbank_ptx::{Module, unescape_path};
 use cbank_system::is_same_file;
 
 /// The file that a module came from.
@@ -27,11 +28,11 @@ pub(super) struct Evidence<'p> {
 impl<'p> Evidence<'p> {
     pub fn of(provenance: Provenance<'p>, ptx: &str) -> Self {
         let has_files = !matches!(provenance, Provenance::Source(_)) && ptx.contains(".file");
-        let module = has_files
-            .then(|| cbank_ptx::Module::parse(ptx).ok())
-            .flatten();
+        let module = has_files.then(|| Module::parse(ptx).ok()).flatten();
         let files = module.iter().flat_map(|it| &it.files);
-        let listed = files.map(|(_, path)| unescaped(path)).collect();
+        let listed = files
+            .map(|(_, path)| OsStr::from_bytes(&unescape_path(path)).into())
+            .collect();
         Self { provenance, listed }
     }
 
@@ -77,18 +78,4 @@ fn is_named_after(compiled: &Path, source: &Path, in_any_folder: bool) -> bool {
         stem = Path::new(stem.file_stem().unwrap_or_default());
     }
     false
-}
-
-/// nvcc writes each byte of a path that is not ASCII as an octal escape.
-fn unescaped(path: &str) -> PathBuf {
-    let mut parts = path.split('\\');
-    let mut bytes = Vec::from(parts.next().unwrap_or_default());
-    for part in parts {
-        let byte = part.get(..3).and_then(|it| u8::from_str_radix(it, 8).ok());
-        bytes.extend(
-            byte.into_iter()
-                .chain(part.bytes().skip(byte.map_or(0, |_| 3))),
-        );
-    }
-    OsStr::from_bytes(&bytes).into()
 }

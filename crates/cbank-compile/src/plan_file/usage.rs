@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cbank_opt::Plan;
-
-use crate::tuning::{Tuning, kernel_names, table_label};
+use cbank_opt::tuning::{Tuning, kernel_names, table_label};
 
 /// The entries that applied to an input's modules, each with the tables that its kernels read.
 /// That is `None` for an entry that matched no kernel.

@@ -2,11 +2,11 @@
 
 use anyhow::{Context, Result};
 use cbank_binary::demangle;
+use cbank_opt::tuning::{KernelChoice, Launch, TableChoice};
 use cbank_text::plain;
 use toml_edit::{Array, DocumentMut, InlineTable, Item, Table, Value, value};
 
 use super::read::FORMAT_VERSION;
-use crate::tuning::{KernelChoice, Launch, TableChoice};
 
 const PREAMBLE: &str = "\
 # The plan that `cbank nvcc`, `optimize` and `check` follow. `cbank tune` wrote it, and you may edit it.
@@ -40,7 +40,7 @@ pub fn updated(text: &str, entries: &[NewEntry]) -> Result<String> {
     let mut all = std::mem::take(kernels)
         .into_table()
         .ok()
-        .context("`kernel` is no table")?;
+        .context("`kernel` is not a table")?;
     all.set_implicit(true);
     for entry in entries {
         // An entry under the kernel's name in the PTX would override this one.

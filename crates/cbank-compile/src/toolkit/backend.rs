@@ -42,7 +42,8 @@ impl Backend {
         }
     }
 
-    /// The same without the later GPUs, if the build makes machine code and leaves PTX for them.
+    /// Validates only for the architectures that get machine code. It is `None` unless the build also embeds
+    /// PTX for later GPUs.
     pub(crate) fn of_machine_code(unit: &Unit, ptxas: impl Into<PathBuf>) -> Option<Self> {
         Some(Self {
             relocatable: unit.relocatable,
@@ -74,7 +75,8 @@ impl Backend {
             Some(match () {
                 () if !relocatable && !module.needs_linking() => whole.assembler(program),
                 () if relocatable || has_imports(&module) => separate.assembler(program),
-                // clang exports every function, so this may be either, and the limits have to hold in both.
+                // clang exports every function, so this may be a whole program or relocatable. It is validated
+                // as both.
                 () => separate.add_as_forecasts(whole.assembler(program)),
             })
         });

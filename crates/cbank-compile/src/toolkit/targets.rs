@@ -1,4 +1,5 @@
-//! The ptxas runs that tell what becomes of one PTX: in this build, and on later GPUs.
+//! The ptxas commands that validate one PTX module: those of the build, and those that stand in for the driver
+//! of a later GPU.
 
 use std::ffi::OsString;
 use std::ops::Range;
@@ -73,13 +74,13 @@ impl Targets {
         self.add_later(ptxas)
     }
 
-    /// The build's own runs alone, if there are forecasts beside them.
+    /// Only the build's own ptxas commands. It is `None` unless there are commands for later GPUs too.
     pub fn for_machine_code(&self, program: impl Into<PathBuf>) -> Option<Ptxas> {
         let has_both = !self.built.is_empty() && !self.later.is_empty();
         has_both.then(|| self.built.iter().fold(Ptxas::new(program), Ptxas::target))
     }
 
-    /// Adds to another assembler the runs that predict what a driver makes of this PTX.
+    /// Adds to another assembler the commands that predict what a driver makes of this PTX.
     pub fn add_as_forecasts(&self, ptxas: Ptxas) -> Ptxas {
         self.add_later(ptxas.jit_target(self.at_run_time(&self.name)))
     }

@@ -7,22 +7,18 @@ use crate::{Finding, Report};
 impl Report {
     /// The report for programs.
     pub fn to_json(&self) -> String {
-        render(self)
+        let unchecked = (self.unchecked.iter())
+            .map(|it| json!({"input": it.input, "reason": it.reason, "help": it.fix}));
+        let mut json = json!({
+            "findings": Value::from_iter(self.findings().iter().map(finding)),
+            "unchecked": Value::from_iter(unchecked),
+            "baselined": self.baselined,
+        });
+        if let Some(run) = self.run() {
+            json["run"] = json!(run);
+        }
+        super::pretty(&json)
     }
-}
-
-fn render(report: &Report) -> String {
-    let unchecked = (report.unchecked.iter())
-        .map(|it| json!({"input": it.input, "reason": it.reason, "help": it.fix}));
-    let mut json = json!({
-        "findings": Value::from_iter(report.findings().iter().map(finding)),
-        "unchecked": Value::from_iter(unchecked),
-        "baselined": report.baselined,
-    });
-    if let Some(run) = report.run() {
-        json["run"] = json!(run);
-    }
-    super::pretty(&json)
 }
 
 fn finding(finding: &Finding) -> Value {

@@ -17,42 +17,38 @@ const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC
 impl Report {
     /// The report as SARIF 2.1.0, for code-scanning services and editors.
     pub fn to_sarif(&self) -> String {
-        render(self)
-    }
-}
-
-fn render(report: &Report) -> String {
-    let rules = Rule::ALL.iter().map(|rule| {
-        json!({
-            "id": rule.name(),
-            "shortDescription": {"text": rule.summary()},
-            "help": {"text": rule.page(), "markdown": rule.page()},
-        })
-    });
-    let notifications = report.unchecked.iter().map(|it| {
-        let lines = [format!("not checked: {}", it.reason)].into_iter().chain(it.fix.map(|fix| format!("help: {fix}")));
-        json!({"level": "error", "message": message(lines), "locations": [location(&it.input, None)]})
-    });
-    let mut log = json!({
-        "$schema": SCHEMA,
-        "version": "2.1.0",
-        "runs": [{
-            "tool": {"driver": {
-                "name": "cbank",
-                "version": env!("CARGO_PKG_VERSION"),
-                "rules": Value::from_iter(rules),
-            }},
-            "invocations": [{
-                "executionSuccessful": report.is_complete(),
-                "toolExecutionNotifications": Value::from_iter(notifications),
+        let rules = Rule::ALL.iter().map(|rule| {
+            json!({
+                "id": rule.name(),
+                "shortDescription": {"text": rule.summary()},
+                "help": {"text": rule.page(), "markdown": rule.page()},
+            })
+        });
+        let notifications = self.unchecked.iter().map(|it| {
+            let lines = [format!("not checked: {}", it.reason)].into_iter().chain(it.fix.map(|fix| format!("help: {fix}")));
+            json!({"level": "error", "message": message(lines), "locations": [location(&it.input, None)]})
+        });
+        let mut log = json!({
+            "$schema": SCHEMA,
+            "version": "2.1.0",
+            "runs": [{
+                "tool": {"driver": {
+                    "name": "cbank",
+                    "version": env!("CARGO_PKG_VERSION"),
+                    "rules": Value::from_iter(rules),
+                }},
+                "invocations": [{
+                    "executionSuccessful": self.is_complete(),
+                    "toolExecutionNotifications": Value::from_iter(notifications),
+                }],
+                "results": Value::from_iter(self.findings().iter().map(result)),
             }],
-            "results": Value::from_iter(report.findings().iter().map(result)),
-        }],
-    });
-    if let Some(run) = report.run() {
-        log["runs"][0]["properties"] = json!(run);
+        });
+        if let Some(run) = self.run() {
+            log["runs"][0]["properties"] = json!(run);
+        }
+        super::pretty(&log)
     }
-    super::pretty(&log)
 }
 
 fn result(finding: &Finding) -> Value {

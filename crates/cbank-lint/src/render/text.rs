@@ -14,53 +14,49 @@ type Sources<'r> = BTreeMap<&'r str, Vec<String>>;
 
 impl Report {
     /// The report for people. `read_source` gives a file's text, and is asked once for each file.
-    pub fn to_text(&self, colour: bool, read_source: impl FnMut(&str) -> Option<String>) -> String {
-        render(self, colour, read_source)
-    }
-}
-
-fn render(
-    report: &Report,
-    colour: bool,
-    mut read_source: impl FnMut(&str) -> Option<String>,
-) -> String {
-    let mut sources = Sources::new();
-    let labels = report.findings().iter().flat_map(|finding| &finding.labels);
-    for position in labels
-        .map(|label| &label.position)
-        .filter(|it| it.ptx.is_none())
-    {
-        sources.entry(&position.file).or_insert_with(|| {
-            let text = read_source(&position.file).unwrap_or_default();
-            text.trim_start_matches('\u{feff}')
-                .lines()
-                .map(String::from)
-                .collect()
+    pub fn to_text(
+        &self,
+        colour: bool,
+        mut read_source: impl FnMut(&str) -> Option<String>,
+    ) -> String {
+        let mut sources = Sources::new();
+        let labels = self.findings().iter().flat_map(|finding| &finding.labels);
+        for position in labels
+            .map(|label| &label.position)
+            .filter(|it| it.ptx.is_none())
+        {
+            sources.entry(&position.file).or_insert_with(|| {
+                let text = read_source(&position.file).unwrap_or_default();
+                text.trim_start_matches('\u{feff}')
+                    .lines()
+                    .map(String::from)
+                    .collect()
+            });
+        }
+        let findings = self
+            .findings()
+            .iter()
+            .map(|finding| diagnostic(finding, &sources));
+        let gaps = self.unchecked.iter().filter_map(|it| {
+            let title = Level::ERROR
+                .with_name("unchecked")
+                .primary_title(safe(&it.reason));
+            Some(
+                title
+                    .element(Origin::path(safe(&it.input)))
+                    .element(Level::HELP.message(it.fix?)),
+            )
         });
+        let renderer = if colour {
+            Renderer::styled()
+        } else {
+            Renderer::plain()
+        };
+        let blocks = findings
+            .chain(gaps)
+            .map(|group| renderer.render(&[group]) + "\n\n");
+        blocks.chain([summary(self)]).collect()
     }
-    let findings = report
-        .findings()
-        .iter()
-        .map(|finding| diagnostic(finding, &sources));
-    let gaps = report.unchecked.iter().filter_map(|it| {
-        let title = Level::ERROR
-            .with_name("unchecked")
-            .primary_title(safe(&it.reason));
-        Some(
-            title
-                .element(Origin::path(safe(&it.input)))
-                .element(Level::HELP.message(it.fix?)),
-        )
-    });
-    let renderer = if colour {
-        Renderer::styled()
-    } else {
-        Renderer::plain()
-    };
-    let blocks = findings
-        .chain(gaps)
-        .map(|group| renderer.render(&[group]) + "\n\n");
-    blocks.chain([summary(report)]).collect()
 }
 
 fn safe(text: &str) -> String {

@@ -103,7 +103,7 @@ fn report(contents: &Contents, reads: &[Finding]) -> Option<Finding> {
                 )
             }),
     );
-    finding.fixes.push("declare a large table `__device__` in place of `__constant__`: uploads by symbol still reach it".to_owned());
+    finding.fixes.push("declare a large table `__device__` in place of `__constant__`: `cudaMemcpyToSymbol` still reaches it".to_owned());
     if severity == Severity::Error {
         finding.fixes.extend(spill_fix(contents, bank, reads));
     }
@@ -131,7 +131,8 @@ fn spill_fix(contents: &Contents, bank: &Bank, reads: &[Finding]) -> Option<Stri
     }
 }
 
-/// No plan spans units. Tables that are slow in the bank leave first, and then the largest.
+/// Suggests what to spill from a device link, which the optimizer never sees as a whole. Tables that are slow
+/// in the bank go first, and then the largest.
 fn choose_spill<'b>(contents: &Contents<'b>, reads: &[Finding]) -> Vec<&'b str> {
     let is_slow = |symbol: &Symbol| {
         let name = demangle(&symbol.name);
@@ -142,7 +143,7 @@ fn choose_spill<'b>(contents: &Contents<'b>, reads: &[Finding]) -> Vec<&'b str> 
     };
     let mut leaving: Vec<&Symbol> = contents.symbols.iter().map(|&(_, symbol)| symbol).collect();
     leaving.sort_by_cached_key(|symbol| (is_slow(symbol), symbol.size));
-    // With every table out, those that are best kept come back while they fit.
+    // Start from an empty bank, and put back each table that still fits, the fast and small ones first.
     let sizes: u64 = leaving.iter().map(|symbol| symbol.size).sum();
     let mut room = BANK_BYTES.saturating_sub(contents.used.saturating_sub(sizes));
     leaving.retain(|symbol| {

@@ -111,11 +111,12 @@ fn kind_of(read: &Read) -> Kind {
     }
 }
 
-/// An index from data makes it a lookup. An outer loop, or a barrier in its own, makes it a tile's.
+/// Whether the read copies the table once, indexed by the thread. An index from loaded data means a lookup.
+/// Nested loops, or a barrier in the loop, mean that the copy is repeated for each tile.
 fn is_one_time_copy(&Read { plan, site }: &Read) -> bool {
     let by_thread = (plan.culprit.as_ref())
         .is_some_and(|it| it.cause.starts_with("threadIdx") || it.cause == "laneid");
-    let runs_once = || match site.loops().collect::<Vec<_>>()[..] {
+    let executes_once = || match site.loops().collect::<Vec<_>>()[..] {
         [] => true,
         [only] => !site
             .body
@@ -123,7 +124,7 @@ fn is_one_time_copy(&Read { plan, site }: &Read) -> bool {
             .any(|it| matches!(it.opcode.name(), "bar" | "barrier")),
         _ => false,
     };
-    by_thread && is_only_staged(site, MOST_REPACKING_STEPS) && runs_once()
+    by_thread && is_only_staged(site, MOST_REPACKING_STEPS) && executes_once()
 }
 
 /// Whether a value only goes where lanes can look it up quickly: into shared memory, or into a

@@ -33,7 +33,8 @@ pub(super) enum By {
     Loop,
 }
 
-/// Going by source lines undoes unrolling. Where there are none, a table's loads are all one group.
+/// Grouping by source line merges the loads of an unrolled loop. Without line information, all of a kernel's
+/// loads of a table are one group.
 pub(super) fn groups<'s, 'a>(
     subject: &'s Subject<'a>,
     plan: &'s Plan,
@@ -151,7 +152,7 @@ impl<'s> Group<'s, '_> {
             ),
             count(self.reads.len(), "load instruction"),
             if is_guess {
-                " (a loop's length is guessed)"
+                " (a trip count is guessed)"
             } else {
                 ""
             },
@@ -179,7 +180,7 @@ impl<'s> Group<'s, '_> {
                 .notes
                 .push("cbank has rewritten this module, and left this read in the bank".to_owned());
         } else {
-            // That was measured or meant, which counts for more than an estimate.
+            // The plan file keeps these reads in the bank. A measurement or a user's choice outranks an estimate.
             if self.reads.iter().all(|it| it.plan.reason.is_tuned()) {
                 finding.severity = Severity::Note;
             }

@@ -40,7 +40,7 @@ fn report(group: &Group) -> Option<Finding> {
     let mut finding = group.finding(Rule::TableOverrun, Severity::Warning, message, label);
     finding.cycles = None;
     finding.notes.push(
-        "the bank gives a neighbour's bytes or zeros there, and other memory may fault".to_owned(),
+        "in constant memory such a read gives another table's bytes or zeros, and in other memory it may fault".to_owned(),
     );
     finding
         .fixes

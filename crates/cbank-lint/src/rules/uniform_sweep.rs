@@ -1,4 +1,4 @@
-//! `uniform-sweep`: a loop walks a large table with one address a warp, and falls off the cliff.
+//! `uniform-sweep`: a loop makes warp-uniform reads across a large table, and falls off the sweep cliff.
 
 use cbank_binary::short_name;
 use cbank_opt::{Plan, PlannedRead};

@@ -1,13 +1,14 @@
-//! `clobbered-upload`: a caller uploads and then launches, and another's upload comes between.
+//! `clobbered-upload`: a caller uploads and then launches, and another caller uploads in between.
 //!
 //! It goes by the order of the calls, so it holds even where the GPU runs all of them in order. A
-//! trace cannot show what a caller meant, so only the patterns that are hardly ever meant are warnings.
+//! caller is a thread or a stream. A trace cannot show its intent, so only the patterns that are hardly
+//! ever intended are warnings.
 
 use std::rc::Rc;
 
 use cbank_trace::{Access, Stream, Submitter, Upload};
 
-use super::tally::{self, Hit, Story};
+use super::tally::{self, Explanation, Hit};
 use crate::Rule;
 
 /// Beyond this many, a symbol's oldest claim or suspect is forgotten.
@@ -20,8 +21,8 @@ const UPDATE: &str = "the second upload may be meant for every caller";
 pub(super) struct History {
     /// The uploads that their callers may still count on, oldest first.
     claims: Vec<Claim>,
-    /// Clobbers that become warnings if the second upload's caller launches. Until then the first
-    /// may have been defaults, which a loader replaced.
+    /// Clobbers that become warnings if the second upload's caller launches. Until then, the first upload may
+    /// have held default values that a loader thread replaced on purpose.
     suspects: Vec<Clobber>,
 }
 
@@ -38,7 +39,8 @@ struct Replacement {
     submitter: Submitter,
     upload: Upload,
     surely_differs: bool,
-    /// Whether its caller has launched since it first replaced the claim, as one with values of its own does.
+    /// Whether its caller has launched since it first replaced the claim. That suggests that it uploaded the
+    /// values for its own use.
     was_used: bool,
 }
 
@@ -62,7 +64,7 @@ enum Grade {
 
 impl History {
     pub fn upload(&mut self, access: &Access, upload: &Upload) {
-        // Callers share an arena on purpose, and it sees that each launch gets its own tables.
+        // Callers share an arena on purpose, and the arena makes sure that each launch gets its own tables.
         if access.symbol.is_arena {
             return;
         }
@@ -89,7 +91,7 @@ impl History {
                     was_used,
                 });
             } else {
-                // It may have put back what another overwrote.
+                // This upload may have restored the bytes that another caller overwrote.
                 let (own, new) = (&claim.upload.bytes, &upload.bytes);
                 claim.replacement.take_if(|it| {
                     let lost = &it.upload.bytes;
@@ -111,7 +113,7 @@ impl History {
 
     pub fn read(&mut self, access: &Access, kernel: &Rc<str>, report: &mut dyn FnMut(Hit)) {
         let launcher = access.submitter;
-        // A pool of threads hands a stream from one to the next.
+        // A thread pool may upload on one thread and launch on another, in the same stream.
         let goes_by_stream = !is_default(launcher.stream)
             && !self
                 .claims
@@ -128,8 +130,8 @@ impl History {
         let clobbered = own.filter_map(|claim| {
             let replacement = claim.replacement.as_ref()?;
             let is_whole = claim.upload.bytes == (0..access.symbol.size);
-            // A part that has been read and then gets another owner is a slot being reused.
-            (is_anothers(claim.submitter, replacement.submitter, launcher)
+            // If a partial upload was read before another caller overwrote it, that is only a slot being reused.
+            (is_another_callers(claim.submitter, replacement.submitter, launcher)
                 && (is_whole || !claim.was_read))
                 .then(|| (claim, replacement, grade(claim, replacement, launcher)))
         });
@@ -179,7 +181,8 @@ impl History {
 }
 
 impl Replacement {
-    /// Whether a launch is its caller's, by whatever tells that caller from the one it `replaced`.
+    /// Whether a launch comes from this upload's caller and not from the `replaced` one. It compares the thread
+    /// or the stream, whichever differs between the two.
     fn is_for(&self, launcher: Submitter, replaced: Submitter) -> bool {
         let Submitter { thread, stream, .. } = self.submitter;
         if thread == launcher.thread {
@@ -199,8 +202,9 @@ fn is_same_caller(first: Submitter, second: Submitter) -> bool {
     first.thread == second.thread && first.stream == second.stream
 }
 
-/// Whether the second upload is further from the launch than the first, in its thread or its stream.
-fn is_anothers(first: Submitter, second: Submitter, launcher: Submitter) -> bool {
+/// Whether the second upload is another caller's: the first shares its thread or stream with the launch where
+/// the second does not, and never the other way round.
+fn is_another_callers(first: Submitter, second: Submitter, launcher: Submitter) -> bool {
     let shares = |upload: Submitter| {
         (
             upload.thread == launcher.thread,
@@ -238,11 +242,11 @@ impl Clobber {
                 Grade::Note(doubt) => Some(doubt),
             },
             times: self.times,
-            tell: &|| self.story(access),
+            explain: &|| self.explanation(access),
         });
     }
 
-    fn story(&self, access: &Access) -> Story {
+    fn explanation(&self, access: &Access) -> Explanation {
         let (symbol, kernel, replacement) = (access.symbol, &self.kernel, &self.replacement);
         let (caller, hold) = match replacement.submitter.thread == self.launcher.thread {
             true => ("stream", "or enqueue each launch right after its upload"),
@@ -256,7 +260,7 @@ impl Clobber {
         } else {
             ""
         };
-        Story {
+        Explanation {
             message: format!(
                 "`{kernel}` reads another {caller}'s upload to `{}`",
                 symbol.name

@@ -23,7 +23,7 @@ impl Judge {
     }
 
     /// Records that events are missing.
-    pub fn add_hole(&mut self, program: &str, reason: String, fix: &'static str) {
+    pub fn add_missing_events(&mut self, program: &str, reason: String, fix: &'static str) {
         self.run.is_whole = false;
         self.add_gap(program, reason, fix);
     }

@@ -35,13 +35,13 @@ pub fn check_trace(
             (Ok(Event::Refused { cause }), current) => {
                 let program = current.take().map_or(name.into(), |it| it.program);
                 no_process = Error::Refused(cause);
-                judge.add_hole(
+                judge.add_missing_events(
                     &program,
                     no_process.to_string(),
                     "run it with no profiler, and with the driver's own version of CUPTI",
                 );
             }
-            (Ok(Event::Lost), current) => judge.add_hole(
+            (Ok(Event::Lost), current) => judge.add_missing_events(
                 current.as_ref().map_or(name, |it| &it.program),
                 "the recorder could not write all of a process's events".into(),
                 "set TMPDIR to a folder with more room, or raise `ulimit -f`",
@@ -50,7 +50,7 @@ pub fn check_trace(
             (Ok(_), None) => {}
             (Err(error @ (Error::Cut(_) | Error::Damaged(_))), Some(_)) => {
                 let reason = format!("{error}, and was judged up to there");
-                judge.add_hole(name, reason, "copy or record it again");
+                judge.add_missing_events(name, reason, "copy or record it again");
             }
             (Err(error), _) => return Err(error),
         }

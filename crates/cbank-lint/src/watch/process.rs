@@ -11,7 +11,7 @@ use super::summary::Usage;
 use super::tally::{Hit, Tally};
 use super::{clobbered_upload, racing_upload, unwritten_symbol};
 
-const UNSEEN: &str = "part of this process could not be followed, and may make it right";
+const UNSEEN: &str = "part of this process could not be followed, and may hold the missing upload or synchronization";
 
 pub(super) struct Process {
     pub program: Rc<str>,
@@ -40,7 +40,7 @@ impl Process {
     }
 
     pub fn advance(&mut self, event: Event, tally: &mut Tally) {
-        let blindness = blindness(self.timeline.coverage());
+        let coverage_doubt = coverage_doubt(self.timeline.coverage());
         self.timeline.advance(event, &mut |access: &Access| {
             let (histories, index) = (&mut self.histories, access.symbol.index);
             histories.resize_with(histories.len().max(index + 1), Histories::default);
@@ -53,7 +53,7 @@ impl Process {
             self.accesses += 1;
             usage.count(access);
             let report = &mut |hit: Hit| {
-                let doubt = hit.doubt.or(blindness);
+                let doubt = hit.doubt.or(coverage_doubt);
                 usage.blame(hit.rule, tally.add(&self.program, &Hit { doubt, ..hit }));
             };
             match access.action {
@@ -84,7 +84,7 @@ impl Process {
             let mut usage = histories.usage.clone();
             let written = written.get(&symbol.name).copied();
             histories.unwritten.finish(symbol, written, &mut |hit| {
-                let doubt = hit.doubt.or(blindness(coverage));
+                let doubt = hit.doubt.or(coverage_doubt(coverage));
                 usage.blame(
                     hit.rule,
                     judge.tally.add(&self.program, &Hit { doubt, ..hit }),
@@ -106,8 +106,9 @@ impl Process {
     }
 }
 
-/// What was not followed could hold the missing upload or order, so nothing is certain after it.
-fn blindness(coverage: &Coverage) -> Option<&'static str> {
+/// An operation that could not be traced may hold the missing upload or synchronization, so later findings are
+/// only notes.
+fn coverage_doubt(coverage: &Coverage) -> Option<&'static str> {
     (!coverage.unseen.is_empty()).then_some(UNSEEN)
 }
 

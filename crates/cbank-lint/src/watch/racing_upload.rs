@@ -2,18 +2,18 @@
 //!
 //! A symbol is judged whole, since CUDA leaves it undefined to change any of it while a grid reads it.
 //!
-//! An access that another of its kind follows can be forgotten: whatever is unordered against the
-//! first is unordered against the second too. So the lists are as long as the program is wide.
+//! An upload can be forgotten once a later upload is ordered after it, and likewise a read: whatever races
+//! with the first races with the second too. So the lists grow only with the number of concurrent accesses.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use cbank_trace::{Access, Stamp, Submitter, Upload};
 
-use super::tally::{self, Hit, Story};
+use super::tally::{self, Explanation, Hit};
 use crate::Rule;
 
-/// How many accesses to keep that could be forgotten but for their grade.
+/// How many superseded accesses to keep anyway, because they could give a finding a higher severity.
 const SPARE: usize = 32;
 
 const SAME_BYTES: &str =
@@ -59,7 +59,7 @@ impl History {
             let is_same = (read.version == self.version).then_some(SAME_BYTES);
             is_same.or(access.may_follow(read.stamp).then_some(SIGNALLED))
         };
-        // For each kernel, the latest launch of the worst grade.
+        // For each kernel, the latest launch of the highest severity.
         let mut racing = Vec::from_iter(
             self.reads
                 .iter()
@@ -171,8 +171,8 @@ fn race(
     report: &mut dyn FnMut(Hit),
 ) {
     let symbol = access.symbol;
-    let tell = || {
-        Story {
+    let explain = || {
+        Explanation {
         message: format!("an upload to `{}` is not ordered against `{kernel}`, which reads it", symbol.name),
         steps: steps(),
         fixes: vec![
@@ -187,6 +187,6 @@ fn race(
         kernel,
         doubt,
         times: 1,
-        tell: &tell,
+        explain: &explain,
     });
 }

@@ -16,7 +16,7 @@ pub struct Run {
     pub processes: u64,
     /// Their launches, whatever those read.
     pub launches: u64,
-    /// False if events are missing: the trace is cut short, or a process refused the recorder.
+    /// False if events are missing: the trace is cut short, or the recorder could not attach to a process.
     pub is_whole: bool,
     /// Each copy of a constant that was uploaded to or read, the least safe first.
     pub symbols: Vec<SymbolUse>,

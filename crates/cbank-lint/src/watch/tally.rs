@@ -18,17 +18,17 @@ pub(super) struct Hit<'a> {
     /// Why it may be harmless, which makes it a note.
     pub doubt: Option<&'static str>,
     pub times: usize,
-    pub tell: &'a dyn Fn() -> Story,
+    pub explain: &'a dyn Fn() -> Explanation,
 }
 
-pub(super) struct Story {
+pub(super) struct Explanation {
     pub message: String,
     /// What happened, in the order of the calls.
     pub steps: Vec<String>,
     pub fixes: Vec<String>,
 }
 
-/// One finding for each program, rule, symbol and kernel: the first of the worst grade.
+/// One finding for each program, rule, symbol and kernel: the first occurrence of the highest severity.
 #[derive(Default)]
 pub(super) struct Tally {
     findings: Vec<Finding>,
@@ -64,16 +64,17 @@ impl Tally {
 }
 
 fn finding(program: &str, hit: &Hit, severity: Severity) -> Finding {
-    let story = (hit.tell)();
-    let steps = (story.steps.iter().zip(1..)).map(|(step, number)| format!("{number}. {step}"));
+    let explanation = (hit.explain)();
+    let steps =
+        (explanation.steps.iter().zip(1..)).map(|(step, number)| format!("{number}. {step}"));
     let doubt = hit.doubt.map(String::from);
     Finding {
         kernel: Some(hit.kernel.to_string()),
         table: Some(hit.symbol.name.to_string()),
         count: hit.times,
         notes: steps.chain(doubt).collect(),
-        fixes: story.fixes,
-        ..Finding::new(hit.rule, severity, program, story.message)
+        fixes: explanation.fixes,
+        ..Finding::new(hit.rule, severity, program, explanation.message)
     }
 }
 

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use cbank_trace::{Access, Submitter, Symbol, Upload};
 
-use super::tally::{self, Hit, Story};
+use super::tally::{self, Explanation, Hit};
 use crate::Rule;
 
 const NO_OTHER_COPY: &str = "no other copy was written either, so zero may be meant";
@@ -71,21 +71,26 @@ impl History {
             written
         };
         for read in &self.early_reads {
-            let (kernel, times, tell) =
-                (&read.kernel, read.times, &|| story(symbol, read, written));
+            let (kernel, times, explain) = (&read.kernel, read.times, &|| {
+                explanation(symbol, read, written)
+            });
             report(Hit {
                 rule: Rule::UnwrittenSymbol,
                 symbol,
                 kernel,
                 doubt,
                 times,
-                tell,
+                explain,
             });
         }
     }
 }
 
-fn story(symbol: &Symbol, read: &EarlyRead, written: Option<(&Symbol, &History)>) -> Story {
+fn explanation(
+    symbol: &Symbol,
+    read: &EarlyRead,
+    written: Option<(&Symbol, &History)>,
+) -> Explanation {
     let copy = |it: &Symbol| format!("the copy of module {} on device {}", it.module, it.device);
     let launch = tally::launches(read.submitter, &read.kernel);
     let mut steps = vec![format!("{launch}, which reads {}", copy(symbol))];
@@ -112,7 +117,7 @@ fn story(symbol: &Symbol, read: &EarlyRead, written: Option<(&Symbol, &History)>
             fix = "each context has its own copy, and a reset loses it: upload it again in the new context";
         }
     }
-    Story {
+    Explanation {
         message: format!(
             "`{}` reads `{}` as zeros, since nothing has written its copy",
             read.kernel, symbol.name

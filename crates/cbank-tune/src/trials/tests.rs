@@ -1,4 +1,4 @@
-use cbank_compile::tuning::KernelChoice;
+use cbank_opt::tuning::KernelChoice;
 use cbank_opt::{Place, Placement};
 
 use super::*;
@@ -15,7 +15,7 @@ struct Model<Cost> {
 }
 
 fn placements(choice: &KernelChoice) -> Vec<Placement> {
-    let placement = |table: &cbank_compile::tuning::TableChoice| match table.per_lane.unwrap() {
+    let placement = |table: &cbank_opt::tuning::TableChoice| match table.per_lane.unwrap() {
         Place::Forced(placement) => placement,
         _ => Placement::Global,
     };

@@ -78,14 +78,16 @@ pub fn file(input: &Input, compiler: &Compiler) -> Result<File> {
             spilled.extend(module.spilled);
             usage.add(module.usage);
         }
-        // A linked file has the machine code that was made of its LTO IR, and that is counted.
+        // A linked file also holds the machine code made from its LTO IR, which `without_ptx` reports.
         if unit.is_only_lto_ir && !file.is_linked {
             file.gaps.push((unit.origin.clone(), Gap::LtoIr));
         }
         let with_constants = unit.layouts.into_iter().filter(|it| !it.symbols.is_empty());
-        file.banks.extend(
-            with_constants.map(|layout| Bank::new(&unit.origin, layout, spilled.iter().cloned())),
-        );
+        file.banks.extend(with_constants.map(|layout| Bank {
+            input: unit.origin.clone(),
+            layout,
+            spilled: spilled.iter().cloned().collect(),
+        }));
     }
     if has_ptx && file.gaps.is_empty() {
         for warning in compiler.plan_file.stale_entries(&usage) {
@@ -126,7 +128,7 @@ fn check_unit(
             .map(|entry| check_entry(entry).with_context(|| describe(index, unit, entry)))
             .collect::<Result<_>>()?,
     };
-    // A cubin tells the same as its PTX, and is much quicker to read.
+    // A cubin has the same layout as its PTX, and is much quicker to read.
     let laid_out = if cubins.is_empty() { &ptx } else { &cubins };
     let layouts = (laid_out.par_iter())
         .map(|entry| Layout::of(entry).with_context(|| describe(index, unit, entry)))

@@ -42,7 +42,7 @@ pub struct Arguments {
     #[arg(long)]
     allow_unchecked: bool,
 
-    /// The block shape that kernels are launched with. By default, a width that is a multiple of 32
+    /// The block shape that kernels are launched with. By default, blockDim.x is assumed to be a multiple of 32
     #[arg(long, env = "CBANK_BLOCK", value_name = "X,Y,Z")]
     block: Option<String>,
 
@@ -76,7 +76,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         ..Settings::default()
     };
     settings.options()?;
-    // A mistake in it should show before a long compilation.
+    // A mistake in the baseline should show before a long compilation.
     let mut baseline = match &arguments.baseline {
         Some(path) if !arguments.write_baseline => Some(read_baseline(path)?),
         _ => None,

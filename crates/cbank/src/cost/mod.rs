@@ -36,15 +36,15 @@ pub struct Arguments {
     #[arg(long, conflicts_with = "warps")]
     file: Option<PathBuf>,
 
-    /// The bytes that each lane reads. The default is 4, or less if the addresses demand it
+    /// The bytes that each lane reads. The default is 4, or less if the addresses are not aligned to 4
     #[arg(long, value_name = "BYTES", value_parser = PossibleValuesParser::new(["1", "2", "4", "8", "16"]).try_map(|it| it.parse::<u32>()))]
     width: Option<u32>,
 
-    /// The table's size. The default is what the lanes cover, or 1024 with random
+    /// The table's size. The default is the range from the lowest address to the highest, or 1024 with random
     #[arg(long, value_name = "BYTES", value_parser = clap::value_parser!(u64).range(1..=BANK_BYTES))]
     table: Option<u64>,
 
-    /// How many such reads each warp makes, which decides whether a copy pays
+    /// How many such reads each warp makes, which decides whether a copy to shared memory is worth its cost
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
     reads: u32,
 

@@ -66,7 +66,7 @@ pub fn parse(lines: &[Line], width: Option<u32>, table_bytes: Option<u64>) -> Re
     let ends = addresses().min().zip(addresses().max());
     let (lowest, highest) =
         ends.context("there is no warp to cost: give one, such as `tid % 4`")?;
-    // Neighbouring bytes cannot be words.
+    // The default width is limited by the addresses' alignment: 0 and 1 cannot both be 4-byte reads.
     let width = width.unwrap_or(
         1 << addresses()
             .fold(u64::from(DEFAULT_WIDTH), |all, it| all | it)

@@ -24,7 +24,7 @@ pub struct Arguments {
     #[arg(long, value_name = "sm_NN", value_delimiter = ',', value_parser = parse_arch)]
     pub arch: Vec<Arch>,
 
-    /// List every kernel, even in a file that has enough to be summarised
+    /// List every kernel. Otherwise a file with more than 100 gets a summary
     #[arg(long)]
     pub all: bool,
 

@@ -25,9 +25,10 @@ Examples:
   cbank watch --save app.trace -- python train.py
   cbank watch --replay app.trace                        needs no GPU
 
-The report follows the program's own output, on standard error. That of a replay goes to standard output.
+The report follows the program's own output, on standard error. With --replay it goes to standard output.
 
-Exit status: the program's if it failed. Otherwise 1 for warnings, 2 if the recorder never attached or events are missing, and else 0.";
+Exit status: the program's own if it failed. Otherwise 1 for warnings, 2 if the program could not be
+traced or events are missing, and 0 for no findings or only notes.";
 
 /// Run a program, and find launches that read the wrong constants
 #[derive(clap::Args)]
@@ -52,7 +53,7 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
 
-    /// Judge a saved trace, and run nothing
+    /// Check a saved trace, and run nothing
     #[arg(long, value_name = "FILE", conflicts_with_all = ["save", "command"])]
     replay: Option<PathBuf>,
 

@@ -6,17 +6,10 @@ use cbank_text::{count, grouped, table};
 const MOST_ROWS: usize = 20;
 
 pub fn render(run: &Run) -> String {
-    let plural = |number, noun| {
-        format!(
-            "{} {noun}{}",
-            grouped(number),
-            if number == 1 { "" } else { "es" }
-        )
-    };
     let watched = format!(
         "\nWatched {} in {}",
-        plural(run.launches, "launch"),
-        plural(run.processes, "process")
+        count(run.launches as usize, "launch"),
+        count(run.processes as usize, "process")
     );
     let Some(first) = run.symbols.first() else {
         return format!("{watched}, and saw no use of a `__constant__`.\n");
@@ -47,8 +40,7 @@ pub fn render(run: &Run) -> String {
             verdict(symbol),
         ]
     });
-    let rows = Vec::from_iter([headings.map(String::from)].into_iter().chain(rows));
-    let mut text = format!("{watched}:\n{}", table::columns(&rows, ..4));
+    let mut text = format!("{watched}:\n{}", table::headed("", headings, 4, rows));
     if run.symbols.len() > MOST_ROWS {
         let more = count(run.symbols.len() - MOST_ROWS, "more symbol");
         text += &format!("`--format json` lists {more}.\n");

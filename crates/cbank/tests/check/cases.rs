@@ -110,7 +110,7 @@ fn one_file_that_overflows_is_an_error() {
 }
 
 #[test]
-fn the_suggested_spill_mends_a_link_that_overflows() {
+fn the_suggested_spill_fixes_a_link_that_overflows() {
     let workshop = Workshop::with_case("bank-overflow");
     workshop.compile_units("-dc");
     assert_eq!(workshop.brief("1.o", "rule"), ["divergent-read"]);

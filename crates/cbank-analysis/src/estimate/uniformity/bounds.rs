@@ -109,12 +109,12 @@ impl Bounds {
         }
     }
 
-    /// Gives up the range, so that a loop's values converge.
+    /// Widening: drops the range, so that a loop's values converge.
     pub fn without_range(self) -> Self {
         Self::of_bits(self.unknown, self.ones)
     }
 
-    /// Gives up everything but the lowest known bits.
+    /// Widening: drops everything but the lowest known bits.
     pub fn only_alignment(self) -> Self {
         Self::of_bits(!low_mask(self.known_low_bits()), self.ones)
     }

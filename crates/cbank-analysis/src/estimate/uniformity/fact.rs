@@ -201,7 +201,7 @@ impl Fact {
         combined.map_or(Self::uniform(bounds), |keys| Self::keyed(keys, bounds))
     }
 
-    /// One value or the other, where all the lanes of a warp get the same one.
+    /// The join of two facts, for a phi at which all lanes of a warp take the same input.
     pub fn join(&self, other: &Self) -> Self {
         if self == other {
             return self.clone();

@@ -1,4 +1,4 @@
-//! What a counted loop leaves behind.
+//! Loop-exit values: what a register holds after a counted loop ends.
 //!
 //! After `for (i = lane % 4; i < 7; i++) p++` the lanes have made different numbers of iterations, and yet
 //! `i` is 7 in all of them, and `p - lane % 4` has grown by 7. So the value is written as a sum, with

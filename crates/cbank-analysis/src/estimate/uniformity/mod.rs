@@ -41,7 +41,7 @@ const MOST_CALL_DEPTH: usize = 24;
 #[derive(Debug, Clone)]
 pub struct Pattern {
     pub addresses: u32,
-    /// Whether the address is the same in every run.
+    /// Whether the address is the same every time the load executes.
     pub is_fixed: bool,
     /// The distance between the lowest and the highest address.
     pub spread: u64,
@@ -56,7 +56,7 @@ pub struct Summary {
     pub loads: BTreeMap<(FunctionId, usize), Pattern>,
     /// The instructions that one thread runs, roughly.
     pub instructions: f64,
-    /// How often its busiest block runs.
+    /// The highest execution count of any basic block.
     pub most_runs: f64,
 }
 
@@ -256,7 +256,7 @@ fn block_runs(solver: &Solver, flow: &cbank_ptx::Flow, assumed: f64) -> Vec<Exec
     (0..flow.block_count()).map(runs).collect()
 }
 
-/// For each gate, the threads that can pass it and those around it, where their indices tell.
+/// For each gate, the threads that can pass both it and its enclosing gates, if the thread index alone decides that.
 fn active_threads(solver: &Solver) -> Vec<Option<std::rc::Rc<[bool]>>> {
     let mut active: Vec<Option<std::rc::Rc<[bool]>>> = Vec::new();
     for gate in &solver.slice.gates {

@@ -1,6 +1,6 @@
 //! The graph of everything that one function's addresses depend on, through data and through control.
 //!
-//! It is built once, backwards from the questions, and then solved for each block shape and caller.
+//! It is built once, backwards from the loads, and then solved for each block shape and caller.
 
 use std::rc::Rc;
 
@@ -58,7 +58,7 @@ pub(super) struct Node<'a> {
     pub position: (BlockId, InstructionId),
 }
 
-/// The branch that all lanes in a block passed, and the one before that.
+/// A branch condition that holds for every lane in a block, with a link to the enclosing gate.
 pub(super) struct Gate {
     pub condition: NodeId,
     pub passes_when: bool,
@@ -90,7 +90,8 @@ enum Key {
     Final(NodeId, Value, LoopId),
 }
 
-/// Each value that leaves a loop looks at all its exits. With more, lanes are taken to leave as they like.
+/// Each loop-exit phi depends on all of its loop's exits. With more exits than this, the loop is assumed to be
+/// divergent.
 const MOST_EXITS: usize = 128;
 
 struct Builder<'p, 'a> {
@@ -104,7 +105,7 @@ struct Builder<'p, 'a> {
     merge_conditions: FxHashMap<BlockId, Rc<[Condition]>>,
     exit_conditions: FxHashMap<LoopId, Rc<[Condition]>>,
     gate_of: FxHashMap<BlockId, Option<usize>>,
-    /// By loop. To recognise one takes a look at all its blocks.
+    /// Cached for each loop, since recognising a counted loop scans all its blocks.
     counted: Vec<Option<Counted<'p, 'a>>>,
 }
 

@@ -16,7 +16,8 @@ use crate::program::FunctionId;
 /// The facts of a function's arguments, or of its return values.
 pub(super) type Passed = Vec<(Slot, Fact)>;
 
-/// Widening: after this many changes a loop's value gives up its range, its high bits, and everything.
+/// Widening: after this many changes a loop-carried value loses first its range, then its high bits, then all
+/// that is known of it.
 const WIDENING_AFTER: [u8; 3] = [2, 4, 40];
 
 pub(super) struct Solver<'s, 'a> {
@@ -118,7 +119,7 @@ impl Solver<'_, '_> {
         }
     }
 
-    /// Runs `choose` on the conditions that vary, and blames the first if no value is to blame.
+    /// Calls `choose` with the divergent conditions. The first of them is the culprit, unless an input has one.
     fn decided(
         &self,
         conditions: &[Condition],
@@ -136,7 +137,8 @@ impl Solver<'_, '_> {
     }
 }
 
-/// A loop's value only ever weakens, and after a few steps it does so in leaps.
+/// Joins a loop-carried value's old and new facts, and widens the result after a few changes so that the solver
+/// terminates.
 fn widen(old: &Fact, new: &Fact, changes: u8) -> Fact {
     let mut fact = old.join(new);
     if changes >= WIDENING_AFTER[2] {

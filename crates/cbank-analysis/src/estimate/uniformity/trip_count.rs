@@ -29,12 +29,12 @@ pub(super) struct Test {
     is_simple: bool,
 }
 
-/// How often an instruction runs in each thread.
+/// An instruction's execution count in each thread.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct ExecutionCount {
-    /// The number of runs if every branch leads there. Loops of unknown length are guessed.
+    /// The count if every branch leads to the instruction. An unknown trip count is guessed.
     pub estimate: f64,
-    /// Whether every loop around it has a length that is known at compile time.
+    /// Whether every loop around it has a trip count that is known at compile time.
     pub is_known: bool,
 }
 
@@ -171,7 +171,7 @@ fn binary_source<'b, 'a>(body: &'b Body<'a>, value: Value) -> Option<BinarySourc
 }
 
 impl Test {
-    /// The iterations, given the counter's start, step and limit. `narrow` says that the two ends
+    /// The trip count, given the counter's start, step and limit. `narrow` says that the two ends
     /// depend on nothing but the thread, so their range is a real one.
     pub fn trip_count(
         self,
