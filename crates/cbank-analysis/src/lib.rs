@@ -8,6 +8,7 @@
 // Every item is public so that the optimizer and the lint can share it, and most names say it all.
 #![allow(missing_docs)]
 
+mod device_tables;
 pub mod estimate;
 mod load;
 mod program;

@@ -1,10 +1,11 @@
-//! Recognises the instructions that read a constant bank.
+//! Recognises the instructions that read a table.
 
 use cbank_ptx::{
     Code, Function, Instruction, InstructionId, Opcode, Operand, Register, Space, Symbol, Term,
 };
 
-/// An `ld.const`, or a kernel's `ld.param` through a register.
+/// An `ld.const`, a kernel's `ld.param` through a register, or a read of a
+/// [device table](crate::Program::with_device_tables), whose space is `.global` even if the load is generic.
 #[derive(Debug, Clone, Copy)]
 pub struct Load {
     pub instruction: InstructionId,
@@ -46,6 +47,30 @@ impl Load {
         })
     }
 
+    /// A global or generic load through a register, which may be served by any cache and orders nothing.
+    pub(crate) fn of_global_memory(id: InstructionId, instruction: &Instruction) -> Option<Self> {
+        let opcode = instruction.opcode;
+        let [_, Operand::Address(Term::Register(base), offset)] = instruction.operands[..] else {
+            return None;
+        };
+        let is_plain = |modifier: &str| {
+            matches!(
+                modifier,
+                "global" | "nc" | "weak" | "ca" | "v2" | "v4" | "v8"
+            ) || modifier.starts_with("L1::")
+                || modifier.starts_with("L2::")
+                || opcode.types().any(|(name, _)| name == modifier)
+        };
+        let is_load = opcode.name() == "ld" && instruction.is_known();
+        (is_load && opcode.modifiers().all(is_plain)).then_some(Self {
+            instruction: id,
+            space: Space::Global,
+            width: opcode.access_bytes()?,
+            base: Base::Register(base),
+            offset,
+        })
+    }
+
     /// Its width, if it always runs and fills just one register, so that a `mov` can stand in for it.
     pub fn whole_register(&self, code: &Code) -> Option<u64> {
         let instruction = &code.instructions[self.instruction];
@@ -72,6 +97,12 @@ pub fn may_be_load(function: &Function, opcode: Opcode, operands: &str) -> bool 
         }
         space => space.is_some(),
     }
+}
+
+/// The words of unresolved operands. Every name that they mention is among them.
+pub(crate) fn names_in(operands: &str) -> impl Iterator<Item = &str> {
+    let is_in_name = |it: char| it.is_ascii_alphanumeric() || matches!(it, '_' | '$' | '%');
+    (operands.split(move |it| !is_in_name(it))).filter(|it| !it.is_empty())
 }
 
 /// In a device function, `.param` is the stack and not a bank.

@@ -3,8 +3,8 @@
 use std::cell::OnceCell;
 
 use cbank_ptx::{
-    Code, Flow, Function, Instruction, InstructionId, LoopId, Module, Register, Space, Symbol,
-    Variable,
+    Code, Flow, Function, Instruction, InstructionId, LoopId, Module, Opcode, Register, Space,
+    Symbol, Variable,
 };
 use smallvec::SmallVec;
 
@@ -38,15 +38,25 @@ pub struct Body<'a> {
 
 pub struct Program<'m, 'a> {
     pub module: &'m Module<'a>,
-    bodies: Vec<Option<Body<'a>>>,
+    pub(crate) bodies: Vec<Option<Body<'a>>>,
+    /// Whether the module's `.global` variables count as tables.
+    pub(crate) has_device_tables: bool,
 }
 
 impl<'m, 'a> Program<'m, 'a> {
     /// Resolves what the reads depend on. Most kernels of a library neither read nor call.
     pub fn for_reads(module: &'m Module<'a>) -> Result<Self, cbank_ptx::Error> {
+        Self::for_instructions(module, load::may_be_load)
+    }
+
+    /// The same for the reads that a quick test on unresolved text finds.
+    pub(crate) fn for_instructions(
+        module: &'m Module<'a>,
+        may_read: impl Fn(&Function, Opcode, &str) -> bool,
+    ) -> Result<Self, cbank_ptx::Error> {
         let skim = |function: &'m Function<'a>| function.skim(module.source);
         let reads = |function: &'m Function<'a>| {
-            skim(function).any(|(opcode, operands)| load::may_be_load(function, opcode, operands))
+            skim(function).any(|(opcode, operands)| may_read(function, opcode, operands))
         };
         let reads: Vec<bool> = module.functions.iter().map(reads).collect();
         let any_reads = reads.contains(&true);
@@ -74,7 +84,11 @@ impl<'m, 'a> Program<'m, 'a> {
         };
         let bodies = module.functions.iter().enumerate().map(body);
         let bodies = bodies.collect::<Result<_, _>>()?;
-        Ok(Self { module, bodies })
+        Ok(Self {
+            module,
+            bodies,
+            has_device_tables: false,
+        })
     }
 
     pub fn function(&self, id: FunctionId) -> &'m Function<'a> {
@@ -99,12 +113,19 @@ impl<'m, 'a> Program<'m, 'a> {
         bodies.filter_map(|(id, body)| Some((id, body.as_ref()?)))
     }
 
-    /// The object that a symbol names inside a function, if that is in a constant bank.
+    /// The object that a symbol names inside a function, if that is in a constant bank or a device table.
     pub fn table(&self, function: FunctionId, symbol: Symbol) -> Option<Object> {
         Object::named(function, symbol).filter(|&object| match object {
             Object::Param(..) => self.function(function).is_kernel,
-            _ => self.declaration(object).space == Space::Const,
+            _ => self.declaration(object).space == Space::Const || self.is_device_table(object),
         })
+    }
+
+    /// Whether an object is a `.global` variable of the module, and those count as tables.
+    pub fn is_device_table(&self, object: Object) -> bool {
+        self.has_device_tables
+            && matches!(object, Object::Variable(_))
+            && self.declaration(object).space == Space::Global
     }
 
     pub fn declaration(&self, object: Object) -> &Variable<'a> {

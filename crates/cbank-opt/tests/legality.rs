@@ -60,7 +60,11 @@ fn staging_is_refused_where_it_could_be_wrong() {
             "does not fix",
         ),
         ("", format!("griddepcontrol.wait; {READ}"), "earlier one"),
-        (&reader, "call g;".to_owned(), "not inlined"),
+        (
+            &reader,
+            "call g; mov.u64 %rd1, g;".to_owned(),
+            "not inlined",
+        ),
         (
             "",
             through(&format!("ld.global.u64 %rd2, [%rd0]; {either}")),

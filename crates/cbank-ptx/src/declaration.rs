@@ -92,6 +92,8 @@ pub struct Variable<'a> {
     pub line: u32,
     /// For a kernel parameter marked `.ptr`, the space that it points to.
     pub points_to: Option<Space>,
+    /// Whether it is `.managed` or `.unified`, so that the host or other GPUs use it in place.
+    pub is_managed: bool,
     /// Whether it has no initialiser, or one that holds only zeros.
     pub all_zero: bool,
     /// The addresses in its initialiser.
@@ -185,7 +187,7 @@ fn read_qualifiers<'a>(
 ) -> Option<(Variable<'a>, Option<u64>)> {
     let mut declared: Option<(Space, Span)> = None;
     let (mut linkage, mut align, mut points_to) = (Linkage::Internal, None, None);
-    let mut align_span = None;
+    let (mut align_span, mut is_managed) = (None, false);
     let (mut scalar_bytes, mut length, mut is_pointer) = (None, 1, false);
     while let Some(directive) = lexer.directive() {
         let span = Span::new(lexer.position - directive.len(), lexer.position);
@@ -213,6 +215,7 @@ fn read_qualifiers<'a>(
             length = elements;
         } else {
             is_pointer |= bare == "ptr";
+            is_managed |= bare == "attribute";
             *understood &= match bare {
                 "ptr" | "pred" | "texref" | "samplerref" | "surfref" => true,
                 "attribute" => read_attributes(lexer),
@@ -235,6 +238,7 @@ fn read_qualifiers<'a>(
         size: None,
         line,
         points_to,
+        is_managed,
         all_zero: true,
         mentions: Vec::new(),
         family_size: None,

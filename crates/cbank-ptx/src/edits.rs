@@ -16,13 +16,16 @@ struct Edit {
     text: String,
     /// Whether it is left out of the copy of a span that holds it.
     skips_copies: bool,
+    /// How many edits were made before it.
+    number: usize,
 }
 
 /// The order of the edits at one position.
 #[derive(Debug)]
 enum Order {
     /// After a duplicated span. The edit's text comes first, then the copy, and then this string.
-    Copy(Span, String),
+    /// The copy gets only the edits whose number is below this one.
+    Copy(Span, String, usize),
     /// Before a duplicated span.
     Head,
     Plain,
@@ -81,9 +84,19 @@ impl Edits {
     ///
     /// The edits inside the span apply to both, apart from those made in [`Self::outside_copies`].
     /// A span may lie inside one that was duplicated earlier. It is then not duplicated in the copy.
-    pub fn duplicate(&mut self, span: Span, [head, middle, tail]: [String; 3]) {
+    pub fn duplicate(&mut self, span: Span, texts: [String; 3]) {
+        self.push_copy(span, texts, usize::MAX);
+    }
+
+    /// The same as [`Self::duplicate`], but the copy gets none of the edits that are made later.
+    pub fn duplicate_as_it_is(&mut self, span: Span, texts: [String; 3]) {
+        self.push_copy(span, texts, self.edits.len());
+    }
+
+    fn push_copy(&mut self, span: Span, [head, middle, tail]: [String; 3], edits: usize) {
         self.push(point(span.start), Order::Head, head, true);
-        self.push(point(span.end), Order::Copy(span, tail), middle, true);
+        let order = Order::Copy(span, tail, edits);
+        self.push(point(span.end), order, middle, true);
     }
 
     /// Makes edits that the copy of a [duplicated](Self::duplicate) span does not get.
@@ -99,6 +112,7 @@ impl Edits {
             order,
             text,
             skips_copies,
+            number: self.edits.len(),
         });
     }
 
@@ -107,9 +121,10 @@ impl Edits {
         let end = source.len() as u32;
         self.edits.sort_by_key(|edit| {
             let rank = match edit.order {
-                Order::Copy(..) => 0,
-                Order::Head => 1,
-                Order::Plain => 2,
+                // Of two spans that end together, the inner one is closed first.
+                Order::Copy(span, ..) => (0, end - span.start),
+                Order::Head => (1, 0),
+                Order::Plain => (2, 0),
             };
             (edit.span.start, edit.span.end, rank)
         });
@@ -135,13 +150,13 @@ impl Edits {
         for edit in edits {
             line = spliced.push_original(&source[copied..edit.span.start as usize], line);
             spliced.push_new(&edit.text, line);
-            if let Order::Copy(span, tail) = &edit.order {
+            if let Order::Copy(span, tail, limit) = &edit.order {
                 let first_line = line - newlines(span.of(source));
                 let first = self.edits.partition_point(|it| it.span.start < span.start);
                 let inside = self.edits[first..].iter();
                 let inside = inside.take_while(|it| it.span.start < span.end);
                 spliced.push_new("\n\t", first_line);
-                let mut copied_edits = inside.filter(|it| !it.skips_copies);
+                let mut copied_edits = inside.filter(|it| !it.skips_copies && it.number < *limit);
                 self.splice(source, (*span, first_line), &mut copied_edits, spliced);
                 spliced.push_new(tail, line);
             }
@@ -168,5 +183,16 @@ mod tests {
         let spliced = edits.apply(source);
         assert_eq!(spliced.text, "a;\n<both b;\nC;|\n\tboth b;\nc;>next d;");
         assert_eq!(spliced.original_lines, [1, 2, 3, 2, 3]);
+    }
+
+    #[test]
+    fn a_copy_as_it_is_gets_no_later_edit_and_closes_after_an_inner_one() {
+        let mut edits = Edits::default();
+        edits.insert(2, "early ");
+        edits.duplicate_as_it_is(Span { start: 0, end: 4 }, ["<", "|", ">"].map(String::from));
+        edits.duplicate(Span { start: 2, end: 4 }, ["(", "/", ")"].map(String::from));
+        edits.insert(2, "late ");
+        let expected = "<a;(early late b;/\n\tearly late b;)|\n\ta;early b;>";
+        assert_eq!(edits.apply("a;b;").text, expected);
     }
 }

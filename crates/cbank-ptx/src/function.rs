@@ -40,6 +40,15 @@ pub struct Function<'a> {
 }
 
 impl<'a> Function<'a> {
+    /// What lies between the declarations that open the body and its closing brace, if it opens with any.
+    pub fn after_declarations(&self) -> Option<Span> {
+        let opening = (self.statements.iter())
+            .take_while(|it| matches!(it.kind, Kind::Declaration | Kind::Location));
+        let last = opening.filter(|it| it.kind == Kind::Declaration).last()?;
+        let (start, end) = (last.span.end, self.body?.end - 1);
+        Some(Span { start, end })
+    }
+
     /// Each instruction's opcode and the text of its operands: a quick look, with no names resolved.
     pub fn skim(&self, source: &'a str) -> impl Iterator<Item = (Opcode<'a>, &'a str)> {
         let is_instruction = |statement: &&Statement| statement.kind == Kind::Instruction;

@@ -33,10 +33,6 @@ enum Step {
     FewerCopies,
 }
 
-fn may_stage(place: Place) -> bool {
-    place == Place::Fast || matches!(place, Place::Forced(it) if it.is_staged())
-}
-
 pub struct Search {
     pub kernel: String,
     pub untouched: Timing,
@@ -144,13 +140,13 @@ impl Search {
             Step::All {
                 per_lane: place, ..
             }
-            | Step::One { place, .. } => !may_stage(place),
+            | Step::One { place, .. } => !place.may_stage(),
             Step::FewerCopies => false,
         });
     }
 
     pub fn stages(&self) -> bool {
-        self.best().places.into_iter().any(may_stage)
+        self.best().places.into_iter().any(Place::may_stage)
     }
 
     /// Goes back to the untouched code. Returns whether there was a winner.

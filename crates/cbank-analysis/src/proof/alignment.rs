@@ -121,6 +121,7 @@ impl Analysis for LowBits<'_, '_> {
             name,
             "mov" | "cvt" | "add" | "sub" | "mul" | "mad" | "shl" | "and" | "or" | "selp"
         ) && is_plain_integer_arithmetic(instruction)
+            || self.view.converts_global(instruction)
     }
 
     fn result(&self, id: InstructionId) -> Option<Known> {
@@ -132,7 +133,7 @@ impl Analysis for LowBits<'_, '_> {
         let known = sources.iter().map(|source| self.operand(id, source));
         let known: smallvec::SmallVec<[Known; 3]> = known.collect::<Option<_>>()?;
         Some(match (instruction.opcode.name(), &known[..]) {
-            ("mov" | "cvt", &[a]) => a,
+            ("mov" | "cvt" | "cvta", &[a]) => a,
             ("add", &[a, b]) => a.combine(b, u64::wrapping_add),
             ("sub", &[a, b]) => a.combine(b, u64::wrapping_sub),
             ("or", &[a, b]) => a.combine(b, |a, b| a | b),

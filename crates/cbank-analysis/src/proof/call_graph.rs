@@ -3,6 +3,7 @@
 use cbank_ptx::{Linkage, Symbol, Term};
 use rustc_hash::FxHashSet;
 
+use crate::load::names_in;
 use crate::program::{FunctionId, Program};
 
 /// The functions that can run when one is called, itself included.
@@ -46,6 +47,36 @@ impl Program<'_, '_> {
             functions.dedup();
         }
         functions
+    }
+
+    /// The functions that can run without a call by their own name from a kernel of this module: those
+    /// that are exported, aliased or named by anything but a call, and all that they call.
+    pub fn open_to_unknown_callers(&self) -> FxHashSet<FunctionId> {
+        let module = self.module;
+        let in_data = module.variables.iter().flat_map(|it| &it.mentions);
+        let aliased = module.functions.iter().filter_map(|it| it.alias_of);
+        // A function that takes an address need not be resolved.
+        let code = module
+            .functions
+            .iter()
+            .flat_map(|it| it.skim(module.source));
+        let in_code = (code.filter(|it| it.0.name() != "call")).flat_map(|it| names_in(it.1));
+        let names = in_data.map(|it| it.name).chain(aliased).chain(in_code);
+        let named = names.filter_map(|name| match module.lookup(name)? {
+            Symbol::Function(id) => Some(id as FunctionId),
+            _ => None,
+        });
+        let exported = (0..module.functions.len())
+            .filter(|&id| self.function(id).linkage != Linkage::Internal);
+        let mut pending = Vec::from_iter(named.chain(exported));
+        let mut found = FxHashSet::default();
+        while let Some(id) = pending.pop() {
+            if !self.function(id).is_kernel && found.insert(id) {
+                let calls = self.find_body(id).into_iter().flat_map(|it| &it.calls);
+                pending.extend(calls.filter_map(|it| it.1));
+            }
+        }
+        found
     }
 
     /// The functions whose address is taken, which anything may call with any arguments.

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use cbank_ptx::Operand;
+use cbank_ptx::{Operand, Space};
 
 use super::interval::{IntegerType, Interval};
 use super::origin::Origin;
@@ -74,7 +74,12 @@ impl Extent {
             let offsets = in_bank(ranges.offsets(load, iterations));
             offsets.intersection(valid).is_none()
         };
-        if !extent.is_inside && (misses(Iterations::Last) || misses(Iterations::First)) {
+        // Only a bank wraps an address around.
+        let is_in_bank = load.space != Space::Global;
+        if is_in_bank
+            && !extent.is_inside
+            && (misses(Iterations::Last) || misses(Iterations::First))
+        {
             extent.overrun = Some(in_bank(offsets));
         }
         extent

@@ -132,7 +132,7 @@ impl<'p, 'a> Origins<'p, 'a> {
         let name = instruction.opcode.name();
         let forgets =
             matches!(name, "ld" | "setp" | "call") || (name == "cvta" && self.view.is_bank_only);
-        forgets && instruction.is_known()
+        forgets && instruction.is_known() && !self.view.converts_global(instruction)
     }
 
     /// The root that an instruction's result is, if that does not come from its sources.

@@ -301,7 +301,9 @@ impl<'p, 'a> Ranges<'p, 'a> {
         if opcode.name() == "ld" {
             return Some(result_type.range());
         }
-        if opcode.name() == "cvta" && !self.view.is_bank_only {
+        if (opcode.name() == "cvta" && !self.view.is_bank_only)
+            || self.view.converts_global(instruction)
+        {
             return Some(self.operand(id, sources.first()?));
         }
         let is_plain = |it: &&str| matches!(*it, "lo" | "wide");

@@ -1,6 +1,6 @@
 //! Which addresses an analysis of one function follows.
 
-use cbank_ptx::Symbol;
+use cbank_ptx::{Instruction, Space, Symbol};
 
 use crate::program::{Body, FunctionId, Object, Program};
 
@@ -31,6 +31,17 @@ impl<'p, 'a> View<'p, 'a> {
             body: program.body(function),
             is_bank_only: false,
         }
+    }
+
+    /// Whether it converts between a global and a generic address, where device tables are followed.
+    /// The two are the same number, so that is a copy.
+    pub fn converts_global(&self, instruction: &Instruction) -> bool {
+        let opcode = instruction.opcode;
+        self.program.has_device_tables
+            && opcode.name() == "cvta"
+            && instruction.is_known()
+            && opcode.space() == Some(Space::Global)
+            && opcode.has("u64")
     }
 
     /// The object that a symbol names, if its address is followed.

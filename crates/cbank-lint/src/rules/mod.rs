@@ -9,7 +9,7 @@ mod table_overrun;
 mod uniform_sweep;
 
 use cbank_binary::Layout;
-use cbank_opt::{Options, Plan, PlannedRead};
+use cbank_opt::{Options, Placement, Plan, PlannedRead};
 use cbank_ptx::Module;
 
 use crate::error::Cause;
@@ -27,6 +27,10 @@ pub fn check_ptx(
     options: &Options,
     plan: &Plan,
 ) -> Result<Vec<Finding>, Error> {
+    // A `__device__` table is no constant memory, however its reads are placed.
+    let mut plan = plan.clone();
+    plan.reads.retain(|it| it.home == Placement::Constant);
+    let plan = &plan;
     let rules = [
         divergent_read::concerns,
         uniform_sweep::concerns,

@@ -4,7 +4,7 @@ use cbank_analysis::estimate::ExecutionCount;
 use cbank_analysis::proof::{Extent, Origin};
 use cbank_analysis::{FunctionId, Load, Object, Program, Site};
 use cbank_model::{Placement, Profile};
-use cbank_ptx::{Instruction, Operand, Term};
+use cbank_ptx::{Instruction, Operand, Space, Term};
 
 use crate::options::place::Place;
 use crate::options::tuning::Launch;
@@ -52,7 +52,15 @@ impl Access {
 
     /// Where it reads from if it is kept.
     pub fn home(&self) -> Placement {
-        Placement::Constant
+        match self.load.space {
+            Space::Global => Placement::Global,
+            _ => Placement::Constant,
+        }
+    }
+
+    /// Whether it has to see what its own grid writes. A bank is read-only, and `.nc` promises as much.
+    pub fn is_coherent(&self, program: &Program) -> bool {
+        self.load.space == Space::Global && !program.instruction(self.site()).opcode.has("nc")
     }
 
     /// The SM cycles that one warp spends on all the runs of this read, apart from the sweep cliff.
@@ -114,6 +122,7 @@ impl Access {
             cycles_after: self.cycles(profile, placement),
             sweep: None,
             overrun: self.overrun(program),
+            home: self.home(),
             decision,
             placement,
             reason: Reason(why),

@@ -1,8 +1,12 @@
 //! What every placement asks of a read. Everything here is proved, and a forced placement obeys it too.
 
-use cbank_analysis::proof::{BesideRecursion, Origin, Root};
+use std::cell::{OnceCell, RefCell};
+use std::rc::Rc;
+
+use cbank_analysis::proof::{BesideRecursion, GlobalWrites, Origin, Root, Writes};
 use cbank_analysis::{FunctionId, Object, Program};
 use cbank_ptx::Space;
+use rustc_hash::FxHashSet;
 
 use crate::access::kernel::Access;
 use crate::access::window::{Window, Windows};
@@ -15,6 +19,8 @@ pub(crate) struct Legality<'p, 'a> {
     has_const_pointer_parameter: bool,
     beside_recursion: BesideRecursion,
     windows: Windows<'p, 'a>,
+    writes: RefCell<GlobalWrites<'p, 'a>>,
+    open_functions: OnceCell<FxHashSet<FunctionId>>,
     /// The first line whose syntax is not understood, anywhere and in a device function.
     not_understood: [Option<u32>; 2],
 }
@@ -41,6 +47,8 @@ impl<'p, 'a> Legality<'p, 'a> {
             not_understood: [true, false].map(first_among),
             is_relocatable,
             windows: Windows::new(program, is_relocatable),
+            writes: RefCell::new(GlobalWrites::new(program)),
+            open_functions: OnceCell::new(),
             has_const_pointer_parameter: params.any(|param| param.points_to == Some(Space::Const)),
             beside_recursion: BesideRecursion::find(program),
         }
@@ -61,7 +69,7 @@ impl<'p, 'a> Legality<'p, 'a> {
             Obstacle::OldTarget,
         )?;
         require(
-            !self.has_const_pointer_parameter,
+            space == Space::Global || !self.has_const_pointer_parameter,
             Obstacle::ConstPointerParameter,
         )
     }
@@ -94,12 +102,17 @@ impl<'p, 'a> Legality<'p, 'a> {
             .register()
             .map(|register| code.register_bytes(register));
         require(matches!(bytes, Some(4 | 8)), Obstacle::UnusualAddress)?;
+        let is_whole_address = bytes == Some(8) && i32::try_from(read.load.offset).is_ok();
+        require(
+            read.load.space != Space::Global || is_whole_address,
+            Obstacle::UnusualAddress,
+        )?;
         // `.param` also names the arguments of calls, which are in no bank.
         let is_parameter = |root: &Root| matches!(root, Root::Object(Object::Param(..)));
         let in_parameters =
             matches!(&read.origin, Origin::Pointer(roots) if roots.iter().all(is_parameter));
         require(
-            read.load.space == Space::Const || in_parameters,
+            read.load.space != Space::Param || in_parameters,
             Obstacle::UncertainOrigin,
         )?;
         require(
@@ -123,6 +136,20 @@ impl<'p, 'a> Legality<'p, 'a> {
             && self.understood(None).is_ok()
             && declaration.align < alignment
             && declaration.align_span.is_some()
+    }
+
+    /// What a kernel and its callees can do to global memory.
+    pub fn writes(&self, kernel: FunctionId) -> Rc<Writes> {
+        let writes = self.writes.borrow_mut().of(kernel);
+        writes.expect("a kernel with reads is resolved")
+    }
+
+    /// Whether only this module's kernels can run a function, and only through calls by name.
+    pub fn knows_callers(&self, function: FunctionId) -> Result<(), Obstacle> {
+        require(!self.is_relocatable, Obstacle::UnknownCaller)?;
+        self.understood(None)?;
+        let open = (self.open_functions).get_or_init(|| self.program.open_to_unknown_callers());
+        require(!open.contains(&function), Obstacle::UnknownCaller)
     }
 
     pub fn is_relocatable(&self) -> bool {

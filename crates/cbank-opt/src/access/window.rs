@@ -38,7 +38,8 @@ impl<'p, 'a> Windows<'p, 'a> {
                 .iter()
                 .filter_map(|it| module.lookup(it.name));
             let variables = defined.filter(|it| matches!(it, Symbol::Variable(_)));
-            windows.whole_bank = windows.around(variables.filter_map(|it| program.table(0, it)));
+            let tables = variables.filter_map(|it| program.table(0, it));
+            windows.whole_bank = windows.around(tables.filter(|&it| !program.is_device_table(it)));
         }
         windows
     }
@@ -56,6 +57,11 @@ impl<'p, 'a> Windows<'p, 'a> {
         let in_space = |table: &Object| self.program.declaration(*table).space == space;
         let own = || self.around(read.tables.iter().copied().filter(in_space));
         match &read.origin {
+            // What lies between two device tables is not known.
+            origin if space == Space::Global => (origin.sole_object()).map(|it| Window {
+                first: it,
+                last: it,
+            }),
             Origin::Pointer(roots) if !roots.contains(&Root::Converted) => own(),
             _ if space == Space::Const => self.whole_bank.or_else(own),
             _ => None,

@@ -28,12 +28,12 @@ macro_rules! emit {
 }
 pub(crate) use emit;
 
-/// A bank's space, as `cvta` names it.
+/// A table's space, as `cvta` names it.
 pub(crate) fn space_name(space: Space) -> &'static str {
-    if space == Space::Param {
-        "param"
-    } else {
-        "const"
+    match space {
+        Space::Param => "param",
+        Space::Global => "global",
+        _ => "const",
     }
 }
 

@@ -22,13 +22,22 @@ impl Versions<'_> {
     }
 
     /// Runs `test`, and then one of the two.
-    pub fn choose(&self, mut test: Lines, edits: &mut Edits) {
+    pub fn choose(&self, test: Lines, edits: &mut Edits) {
+        edits.duplicate(self.span, self.branches(test));
+    }
+
+    /// The same where the predicate is set already, and the second version gets no later edit at all.
+    pub fn choose_or_keep(&self, edits: &mut Edits) {
+        edits.duplicate_as_it_is(self.span, self.branches(Lines::default()));
+    }
+
+    fn branches(&self, mut test: Lines) -> [String; 3] {
         let (name, top) = (self.name, self.top());
         emit!(test, "@!{} bra $cbank_{name}_original;", self.predicate);
         let head = format!("\n\t{}{{\n{top}:\n\t", test.0);
         let middle =
             format!("\n\t}}\n\tbra $cbank_{name}_end;\n$cbank_{name}_original:\n\t{{\n{top}:");
-        edits.duplicate(self.span, [head, middle, self.tail()]);
+        [head, middle, self.tail()]
     }
 
     /// Runs the first version, which sets the predicate, and then the second if that is false.

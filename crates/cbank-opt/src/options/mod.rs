@@ -60,6 +60,12 @@ impl Options {
         (kernel_names(kernel).iter()).find_map(|name| self.tuning.get(name))
     }
 
+    /// Only staging changes a read of a `__device__` table, so by default nothing looks for one.
+    pub(crate) fn concern_device_tables(&self, module: &cbank_ptx::Module) -> bool {
+        let mut kernels = module.functions.iter().filter(|it| it.is_kernel);
+        self.place.may_stage() || kernels.any(|it| self.choice_for(it.name).is_some())
+    }
+
     pub(crate) fn is_relocatable(&self, module: &cbank_ptx::Module) -> bool {
         self.relocatable || module.needs_linking()
     }

@@ -21,6 +21,13 @@ pub enum Place {
     Forced(Placement),
 }
 
+impl Place {
+    /// Whether it lets a kernel make copies in shared memory.
+    pub fn may_stage(self) -> bool {
+        self == Self::Fast || matches!(self, Self::Forced(it) if it.is_staged())
+    }
+}
+
 impl FromStr for Place {
     type Err = Error;
 

@@ -15,7 +15,8 @@ use crate::place::loads::Loads;
 use crate::place::method::Source;
 use crate::place::moves::FunctionMoves;
 use crate::place::rewriter::Rewriter;
-use crate::place::staging::copy_in::copy_in;
+use crate::place::staging::alias_test::test_aliases;
+use crate::place::staging::copy_in::{copy_in, declare_buffer};
 use crate::place::staging::layout::COPY_ALIGNMENT;
 use crate::place::staging::redirect::redirect;
 
@@ -40,6 +41,16 @@ pub(crate) fn apply_moves(
     }
     constraints.apply(program, &mut edits);
     for (&function, moves) in moves {
+        if let Some(staging) = moves
+            .staging
+            .as_ref()
+            .filter(|it| it.first_callee == Some(function))
+        {
+            edits.insert(
+                program.module.header_end,
+                format!("\n{}", declare_buffer(staging)),
+            );
+        }
         let prologue = rewrite_function(
             View::of_banks(program, function),
             moves,
@@ -64,6 +75,15 @@ fn rewrite_function(
 ) -> String {
     let mut indices = Indices::new(view.body, view.program.module.has_dot_product());
     let mut prologue = Lines::default();
+    if let Some(staging) = &moves.staging {
+        test_aliases(
+            view,
+            staging,
+            moves.guards.regions.len(),
+            &mut prologue,
+            edits,
+        );
+    }
     let guarded = emit_guards(view, &moves.guards, &mut indices, &mut prologue, edits);
     let loads = Loads::new(view.body, &moves.widening.merges, guarded, &mut prologue);
     let mut rewriter = Rewriter {
@@ -83,7 +103,14 @@ fn rewrite_function(
         }
     }
     if let Some(staging) = &moves.staging {
-        copy_in(view.program, staging, realigned, &mut rewriter.prologue);
+        if view.program.function(view.function).is_kernel {
+            copy_in(
+                (view.program, view.function),
+                staging,
+                realigned,
+                &mut rewriter.prologue,
+            );
+        }
         redirect(&mut rewriter, staging);
     }
     rewriter.indices.declaration().0 + &rewriter.prologue.0

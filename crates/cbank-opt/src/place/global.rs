@@ -53,8 +53,9 @@ fn rewrite(
         .filter_map(|it| Some((it, it.load.register()?)))
     {
         let load = &read.load;
-        let (base, offset) = if let Some(guarded) = loads.guarded.get(&load.instruction) {
-            guarded.generic.clone()
+        let guarded = loads.guarded.get(&load.instruction);
+        let (base, offset) = if let Some(generic) = guarded.and_then(|it| it.generic.clone()) {
+            generic
         } else if body.code.register_bytes(base) == 8 {
             let address = body.flow.value_before(load.instruction, base);
             for (id, register) in origins.paths_to(address, &mut seen) {

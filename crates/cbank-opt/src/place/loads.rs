@@ -10,9 +10,10 @@ use crate::emit::lines::{Lines, emit, guard_of, load_opcode};
 use crate::place::moves::Merge;
 
 /// What a guard provides for one load.
+#[derive(Default)]
 pub(crate) struct Guarded {
-    /// A register and an offset that give its generic address.
-    pub generic: (String, i64),
+    /// A register and an offset that give its generic address, if it reads a bank.
+    pub generic: Option<(String, i64)>,
     /// The predicate without which it is skipped, unless a branch does that.
     pub predicate: Option<String>,
 }

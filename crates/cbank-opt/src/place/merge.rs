@@ -29,7 +29,7 @@ pub(crate) fn widen(
     let copies = moves.staging.as_ref().map_or(&[][..], |it| &it.copies);
     let mut sources = Vec::new();
     for staged in copies.iter().filter(|staged| staged.copy.rows.is_none()) {
-        sources.push((true, staged.loads.clone()));
+        sources.push((true, staged.loads_in(view.function).to_vec()));
         if staged.copy.table_bytes() >= LONG_COPY_BYTES && can_realign(staged.copy.table) {
             widening.realigned.insert(staged.copy.table);
         }

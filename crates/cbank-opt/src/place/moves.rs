@@ -1,6 +1,7 @@
 //! Everything that changes in one function.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use cbank_analysis::{Load, Object};
 use cbank_ptx::InstructionId;
@@ -11,7 +12,8 @@ use crate::place::staging::layout::Staging;
 #[derive(Default)]
 pub(crate) struct FunctionMoves<'r> {
     pub loads: Moves<'r>,
-    pub staging: Option<Staging>,
+    /// The copies that it reads, or makes for its callees.
+    pub staging: Option<Rc<Staging>>,
     pub guards: Guards,
     pub widening: Widening,
 }

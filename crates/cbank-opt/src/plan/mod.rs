@@ -18,7 +18,8 @@ use crate::plan::reason::{Harm, Reason};
 #[non_exhaustive]
 pub struct Plan {
     /// One entry for each kernel and each load of constant data that it can run, in the module's order.
-    /// A kernel's reads of its own parameters by name are left out.
+    /// A kernel's reads of its own parameters by name are left out. Indexed reads of `__device__` tables
+    /// are listed only where staging is asked for, or a kernel of the module is tuned.
     pub reads: Vec<PlannedRead>,
     /// The tables that left the bank.
     pub spilled: Vec<Spilled>,
@@ -56,6 +57,8 @@ pub struct PlannedRead {
     pub sweep: Option<Sweep>,
     /// Where it reads outside its table, if it is proved to do so.
     pub overrun: Option<Overrun>,
+    /// Where it reads from as the compiler wrote it: `global` for a `__device__` table, and else `constant`.
+    pub home: Placement,
     /// Whether it was moved.
     pub decision: Decision,
     /// Where the load reads from now.

@@ -16,6 +16,7 @@ pub(crate) enum Why {
     UniformInLikelyBlock,
     SweepUnchecked,
     SmallGain,
+    AlreadyGlobal,
     /// The cycles of one warp's read, from the constant cache and from the new placement.
     Serialized {
         before: f64,
@@ -46,7 +47,13 @@ pub(crate) enum Obstacle {
     ConstPointerParameter,
     Recursion,
     UncertainOrigin,
-    InDeviceFunction,
+    UnknownCaller,
+    OtherCaller,
+    Managed,
+    Written,
+    UntracedStore { line: u32 },
+    Synchronizes { line: u32 },
+    CannotVersion,
     DynamicShared,
     Cooperative,
     LinkerPlacesShared,
@@ -124,6 +131,7 @@ impl fmt::Display for Reason {
             Why::SweepUnchecked => say("it may be on the sweep cliff, which only ptxas can tell"),
             Why::SmallGain => say("a move would gain too little"),
             Why::BlockMayBeNarrow => say("a block narrower than 32 would serialize it"),
+            Why::AlreadyGlobal => say("its table is in global memory already"),
             Why::Forced => say("forced"),
             Why::Tuned => say("the plan file says so"),
             Why::Spilled => say("its table was spilled from the bank"),
@@ -164,7 +172,27 @@ impl fmt::Display for Obstacle {
             Self::ConstPointerParameter => "a kernel has a `.ptr .const` parameter",
             Self::Recursion => "a kernel that runs it recurses, where a move can change results",
             Self::UncertainOrigin => "not every path to the address starts at one table",
-            Self::InDeviceFunction => "the read is in a function that was not inlined",
+            Self::UnknownCaller => {
+                "the read is in a function that was not inlined, whose callers are not all known"
+            }
+            Self::OtherCaller => "another kernel that calls the function makes no copy",
+            Self::Managed => "the host can write a managed table at any time",
+            Self::Written => "the kernel may write the table, or reads it as volatile",
+            Self::UntracedStore { line } => {
+                return write!(
+                    formatter,
+                    "PTX line {line} may write anywhere, so also to the table"
+                );
+            }
+            Self::Synchronizes { line } => {
+                return write!(
+                    formatter,
+                    "PTX line {line} may wait for a write from outside the grid"
+                );
+            }
+            Self::CannotVersion => {
+                "the function's declarations do not allow a second version of its code"
+            }
             Self::DynamicShared => "the kernel can have dynamic shared memory",
             Self::Cooperative => "a cooperative launch may need every block that fits now",
             Self::LinkerPlacesShared => {

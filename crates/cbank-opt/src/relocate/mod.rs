@@ -27,7 +27,7 @@ use crate::select::{Restrictions, Selector};
 use crate::validate::validator::Validator;
 
 pub(crate) fn run(module: &Module, job: &mut Job) -> Result<Option<String>, Error> {
-    let program = &Program::for_reads(module)?;
+    let program = &resolve(module, job.options)?;
     let kernels = &collect_accesses(program, job.options, &job.profile);
     let is_decided = |read: &Access| matches!(read.place, Place::Forced(it) if !it.is_staged());
     let sweeps = match kernels.iter().flat_map(|it| &it.reads).all(is_decided) {
@@ -76,11 +76,18 @@ pub(crate) fn run(module: &Module, job: &mut Job) -> Result<Option<String>, Erro
     Ok(ptx)
 }
 
+fn resolve<'m, 'a>(module: &'m Module<'a>, options: &Options) -> Result<Program<'m, 'a>, Error> {
+    Ok(match options.concern_device_tables(module) {
+        true => Program::with_device_tables(module)?,
+        false => Program::for_reads(module)?,
+    })
+}
+
 /// The plan that the reads would get if validation objected to nothing and confirmed no sweep.
 pub fn preview(ptx: &str, options: &Options) -> Result<Plan, Error> {
     let module = Module::parse(ptx)?;
     let profile = &options.costs().for_arch(module.arch);
-    let program = &Program::for_reads(&module)?;
+    let program = &resolve(&module, options)?;
     let kernels = &collect_accesses(program, options, profile);
     let selector = Selector {
         program,

@@ -79,15 +79,19 @@ impl Rollbacks {
         for (function, harm, changed) in blamed {
             validator.limits.remove(&function);
             let why = Why::RolledBack(harm);
+            let stages = |id: &FunctionId| moves[id].staging.is_some();
+            let staged = Vec::from_iter(changed.iter().copied().filter(stages));
             let step = if changed.iter().any(|id| !moves[id].widening.is_empty()) {
                 self.narrow.extend(changed);
                 Step::WideLoads
             } else if changed.iter().any(|id| moves[id].guards.are_shared()) {
                 self.guarded_singly.extend(changed);
                 Step::SharedGuards
-            } else if moves.get(&function).is_some_and(|it| it.staging.is_some()) {
-                self.restrictions
-                    .insert(function, Restriction::NoStaging(why));
+            } else if !staged.is_empty() {
+                // A kernel gives up its callees' copies before its own.
+                let is_last = staged.len() == 1;
+                let first = staged.into_iter().filter(|&id| is_last || id != function);
+                (self.restrictions).extend(first.map(|id| (id, Restriction::NoStaging(why))));
                 Step::Staging
             } else {
                 (self.restrictions).extend(

@@ -1,5 +1,6 @@
 //! Selects a placement for each load: a pure function of the reads, the profile and the legal choices.
 
+mod groups;
 mod parts;
 mod quartet;
 mod share_out;
@@ -19,11 +20,8 @@ use crate::place::METHODS;
 use crate::place::guard::region::Move;
 use crate::place::method::{Method, Source};
 use crate::place::moves::FunctionMoves;
-use crate::place::staging::layout::Staging;
-use crate::place::staging::legality::{can_stage, room};
 use crate::plan::Decision;
-use crate::plan::reason::{Obstacle, Why};
-use crate::select::stager::Stager;
+use crate::plan::reason::Why;
 use crate::select::sweep::Sweeps;
 
 /// What a function may not do, and why.
@@ -38,7 +36,7 @@ pub(crate) type Restrictions = FxHashMap<FunctionId, Restriction>;
 #[derive(Default)]
 pub(crate) struct Selection<'r> {
     pub decisions: BTreeMap<Site, (Decision, Why)>,
-    /// For each function in which a load moves.
+    /// For each function in which a load moves, and each kernel that makes a copy.
     pub moves: BTreeMap<FunctionId, FunctionMoves<'r>>,
 }
 
@@ -80,18 +78,7 @@ impl<'c> Selector<'c, '_> {
         for (&site, reads) in &by_load {
             selection.decisions.insert(site, self.in_place(reads));
         }
-        for kernel in self.kernels {
-            let staging = self.staging(kernel, &selection, |read| read.place);
-            self.explain_refusals(kernel, &mut selection);
-            if let Some(staging) = staging {
-                self.stage(
-                    kernel,
-                    staging,
-                    restrictions.get(&kernel.id),
-                    &mut selection,
-                );
-            }
-        }
+        self.stage_all(restrictions, &mut selection);
         for ((function, _), choice) in &mut selection.decisions {
             if let Some(Restriction::NoMoves(why)) = restrictions.get(function)
                 && (choice.0 != Decision::Keep || matches!(choice.1, Why::RolledBack(_)))
@@ -114,7 +101,9 @@ impl<'c> Selector<'c, '_> {
                 );
             }
         }
-        selection.moves.retain(|_, moves| !moves.loads.is_empty());
+        selection
+            .moves
+            .retain(|_, moves| !moves.loads.is_empty() || moves.staging.is_some());
         selection
     }
 
@@ -141,6 +130,14 @@ impl<'c> Selector<'c, '_> {
     /// Keeps one load, which several kernels may run, or moves it to a placement that needs no copy.
     fn in_place(&self, reads: &[&Access]) -> (Decision, Why) {
         let read = decisive(reads);
+        if read.home() == Placement::Global {
+            let why = if read.is_tuned {
+                Why::Tuned
+            } else {
+                Why::AlreadyGlobal
+            };
+            return (Decision::Keep, why);
+        }
         let total = |placement| {
             reads
                 .iter()
@@ -195,103 +192,6 @@ impl<'c> Selector<'c, '_> {
             (1, 1) => Why::Uniform,
             (1, _) => Why::UniformInLikelyBlock,
             _ => Why::SmallGain,
-        }
-    }
-
-    /// The copies that a kernel makes if its reads are placed so. What is left to `fast` has to save
-    /// enough to be worth its shared memory.
-    pub fn staging(
-        &self,
-        kernel: &Kernel,
-        selection: &Selection,
-        place: impl Fn(&Access) -> Place,
-    ) -> Option<Staging> {
-        let wanted = kernel.reads.iter().filter_map(|read| {
-            let is_slow =
-                read.addresses.likely > 1 && selection.placement(read) == Placement::Global;
-            let forced = match place(read) {
-                Place::Forced(placement) if placement.is_staged() && read.indexed => {
-                    Some(placement)
-                }
-                Place::Fast if is_slow => None,
-                _ => return None,
-            };
-            can_stage(self.legality, read).ok()?;
-            Some((read, read.origin.sole_object()?, forced))
-        });
-        let wanted: Vec<_> = wanted.collect();
-        wanted.first()?;
-        let mut room = room(self.legality, kernel).ok()?;
-        let mut enough = f64::NEG_INFINITY;
-        if wanted.iter().all(|(.., forced)| forced.is_none()) {
-            room = room.at_most(self.profile.affordable_shared_bytes(kernel.warps));
-            let reads = self.read_cycles(kernel, |read| selection.placement(read));
-            let time = (self.profile).warp_cycles(reads, kernel.instructions, kernel.warps);
-            enough = self.profile.caution.staging_margin * time;
-        }
-        let stager = Stager {
-            program: self.program,
-            legality: self.legality,
-            profile: self.profile,
-            kernel,
-            room,
-        };
-        let staging = stager.stage(&wanted);
-        (!staging.copies.is_empty() && staging.saving >= enough).then_some(staging)
-    }
-
-    /// Says of each read that was forced into a copy why it would not be in one.
-    fn explain_refusals(&self, kernel: &Kernel, selection: &mut Selection) {
-        let mut known_room = None;
-        for read in kernel.reads.iter().filter(|read| read.indexed) {
-            if let Place::Forced(placement) = read.place
-                && placement.is_staged()
-            {
-                let room = *known_room.get_or_insert_with(|| room(self.legality, kernel));
-                let obstacle = can_stage(self.legality, read).and(room).err();
-                let obstacle = obstacle.unwrap_or(Obstacle::NoRoom);
-                selection.explain(read, Why::Illegal(placement, obstacle));
-            }
-        }
-    }
-
-    /// Records a staging, or why it was given up.
-    fn stage(
-        &self,
-        kernel: &Kernel,
-        staging: Staging,
-        restriction: Option<&Restriction>,
-        selection: &mut Selection,
-    ) {
-        let reads: FxHashMap<Site, &Access> =
-            kernel.reads.iter().map(|it| (it.site(), it)).collect();
-        for staged in &staging.copies {
-            let served = staged
-                .loads
-                .iter()
-                .map(|it| reads[&(kernel.id, it.instruction)]);
-            let repays = Why::Staged {
-                bytes: staged.copy.shared_bytes(),
-                runs: served.clone().map(|read| read.runs.estimate).sum(),
-            };
-            for read in served {
-                let why = match read.place {
-                    Place::Fast => repays,
-                    _ => read.why_forced(),
-                };
-                match restriction {
-                    Some(Restriction::NoStaging(why) | Restriction::NoMoves(why)) => {
-                        selection.explain(read, *why)
-                    }
-                    None => {
-                        _ = (selection.decisions)
-                            .insert(read.site(), (Decision::Move(staged.copy.placement), why))
-                    }
-                }
-            }
-        }
-        if restriction.is_none() {
-            selection.moves.entry(kernel.id).or_default().staging = Some(staging);
         }
     }
 }

@@ -7,7 +7,7 @@ use cbank_analysis::{Object, Program};
 use cbank_model::Placement;
 
 use crate::access::kernel::Access;
-use crate::place::staging::layout::{COPY_ALIGNMENT, Rows, TableCopy};
+use crate::place::staging::layout::{COPY_ALIGNMENT, Rows, Staged, TableCopy};
 
 /// Neighbours that are this short together stay one part, since each copy has a fixed cost.
 const SHORT_BYTES: u64 = 1024;
@@ -36,6 +36,17 @@ impl Part<'_> {
     pub fn widest_read(&self) -> u64 {
         let widths = self.reads.iter().map(|read| read.load.width);
         widths.max().unwrap_or(1).into()
+    }
+
+    /// Adds its loads to those of a copy.
+    pub fn serve_from(&self, staged: &mut Staged) {
+        for read in &self.reads {
+            staged
+                .loads
+                .entry(read.function)
+                .or_default()
+                .push(read.load);
+        }
     }
 
     fn absorb(&mut self, later: &mut Self) {

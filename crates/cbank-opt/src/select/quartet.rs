@@ -25,7 +25,7 @@ pub(crate) fn find_quartet(program: &Program, parts: &[Part]) -> Option<Quartet>
     if parts.len() < 4 {
         return None;
     }
-    let mut ranges = Ranges::new(View::of_banks(program, parts[0].reads[0].function));
+    let mut ranges = BTreeMap::new();
     let mut by_word: BTreeMap<_, Vec<(Member, &Access, Field)>> = BTreeMap::new();
     for (index, part) in parts.iter().enumerate() {
         let may_be_banked = part.forced != Some(Placement::Shared);
@@ -34,12 +34,15 @@ pub(crate) fn find_quartet(program: &Program, parts: &[Part]) -> Option<Quartet>
             false => &[],
         };
         for &read in reads.iter().filter(|it| !it.extent.needs_guard()) {
-            if let Some((member, field)) = member(program, &mut ranges, index, read) {
+            let ranges = (ranges.entry(read.function))
+                .or_insert_with(|| Ranges::new(View::of_banks(program, read.function)));
+            if let Some((member, field)) = member(program, ranges, index, read) {
                 let (Body { flow, calls, .. }, at) =
                     (program.body(read.function), read.load.instruction);
                 // All four are made at the first, and a call may end a thread whose later index is wild.
                 let calls_before = calls.partition_point(|&(call, _)| call < at);
                 let key = (
+                    read.function,
                     flow.block_of(at),
                     calls_before,
                     flow.value_before(field.at, field.source),
@@ -48,12 +51,13 @@ pub(crate) fn find_quartet(program: &Program, parts: &[Part]) -> Option<Quartet>
             }
         }
     }
-    let mut candidates: BTreeMap<[Member; 4], (f64, Vec<_>)> = BTreeMap::new();
+    let mut candidates: BTreeMap<[Member; 4], (f64, BTreeMap<_, Vec<_>>)> = BTreeMap::new();
     for mut reads in by_word.into_values() {
         reads.dedup_by_key(|(member, ..)| member.part);
         if let Some(&four) = reads.first_chunk::<4>() {
             let (runs, lookups) = candidates.entry(four.map(|it| it.0)).or_default();
             *runs += four[0].1.runs.estimate;
+            let lookups = lookups.entry(four[0].1.function).or_default();
             lookups.push(four.map(|(_, read, field)| (read.load, field)));
         }
     }

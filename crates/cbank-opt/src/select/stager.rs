@@ -3,7 +3,7 @@
 use cbank_analysis::{Object, Program};
 use cbank_model::{Placement, Profile};
 
-use crate::access::kernel::{Access, Kernel};
+use crate::access::kernel::Access;
 use crate::access::legality::Legality;
 use crate::place::METHODS;
 use crate::place::method::Source;
@@ -22,13 +22,15 @@ pub(crate) struct Stager<'s, 'a> {
     pub program: &'s Program<'s, 'a>,
     pub legality: &'s Legality<'s, 'a>,
     pub profile: &'s Profile,
-    pub kernel: &'s Kernel,
+    /// The warps of a block, which share the cost of its copies.
+    pub warps: u32,
     pub room: Room,
 }
 
 impl Stager<'_, '_> {
     /// Takes reads that can be staged, each with its table and the placement that was forced on it.
-    /// Those that do not fit, or that are not forced and do not repay a copy, are left out.
+    /// Those that do not fit, or that are not forced and do not repay a copy, are left out. The result
+    /// is not yet padded.
     pub fn stage(&self, reads: &[(&Access, Object, Option<Placement>)]) -> Staging {
         let mut parts = find_parts(self.program, reads.iter().copied());
         let apart = self.fill(&parts, Staging::default(), 0.0);
@@ -50,34 +52,30 @@ impl Stager<'_, '_> {
         let taken = share_out(&offers, self.room.free - staging.shared_bytes);
         for (part, offer) in parts.iter().zip(taken) {
             let Some(offer) = offer else { continue };
-            let loads = part.reads.iter().map(|read| read.load);
             match staging.copies.last_mut() {
                 Some(last) if last.continues_as(&offer.copy) => {
                     last.copy.bytes.end = offer.copy.bytes.end;
-                    last.loads.extend(loads);
+                    part.serve_from(last);
                 }
-                _ => staging.copies.push(Staged {
-                    copy: offer.copy.clone(),
-                    offset: staging.shared_bytes,
-                    loads: loads.collect(),
-                }),
+                _ => (staging.copies).push(Staged::new(
+                    part,
+                    offer.copy.clone(),
+                    staging.shared_bytes,
+                )),
             }
             staging.shared_bytes += offer.copy.shared_bytes();
             staging.saving += offer.saving;
             worth += offer.worth;
         }
-        staging.shared_bytes = staging.shared_bytes.next_multiple_of(self.room.padding);
         (staging, worth)
     }
 
     /// Takes a quartet's parts out of the list and stages them, if they fit.
     fn interleave(&self, parts: &mut Vec<Part>, mut quartet: Quartet) -> Option<(Staging, f64)> {
-        let mut lookups: Vec<_> = quartet
-            .lookups
-            .iter()
-            .flatten()
-            .map(|it| it.0.instruction)
-            .collect();
+        let mut lookups = Vec::new();
+        for (&function, own) in &quartet.lookups {
+            lookups.extend(own.iter().flatten().map(|it| (function, it.0.instruction)));
+        }
         lookups.sort_unstable();
         let reordered = self.profile.shared_cycles + REORDER_INSTRUCTIONS / self.profile.issue_rate;
         let (mut staging, mut worth) = (Staging::default(), 0.0);
@@ -86,17 +84,14 @@ impl Stager<'_, '_> {
             let part = parts.remove(member.part - index);
             member.part = index;
             let offer = self.offer(&part, (Placement::Banked, Some(QUARTER)), |read| {
-                let is_lookup = lookups.binary_search(&read.load.instruction).is_ok();
+                let is_lookup = lookups.binary_search(&read.site()).is_ok();
                 is_lookup.then_some(reordered)
             });
             staging.shared_bytes = staging.shared_bytes.max(offer.copy.shared_bytes());
             staging.saving += offer.saving;
             worth += offer.worth;
-            staging.copies.push(Staged {
-                copy: offer.copy,
-                offset: index as u64 * QUARTER.width,
-                loads: part.reads.iter().map(|read| read.load).collect(),
-            });
+            let offset = index as u64 * QUARTER.width;
+            staging.copies.push(Staged::new(&part, offer.copy, offset));
         }
         staging.quartet = Some(quartet);
         (staging.shared_bytes <= self.room.free).then_some((staging, worth))
@@ -146,12 +141,23 @@ impl Stager<'_, '_> {
         };
         let saved: f64 = part.reads.iter().map(saved).sum();
         let copy = part.copy(placement, rows);
-        let copying = profile.staging_cycles(copy.shared_bytes()) / f64::from(self.kernel.warps);
+        let copying = profile.staging_cycles(copy.shared_bytes()) / f64::from(self.warps);
         Offer::new(copy, saved, copying, part.forced.is_some())
     }
 }
 
 impl Staged {
+    fn new(part: &Part, copy: TableCopy, offset: u64) -> Self {
+        let loads = Default::default();
+        let mut staged = Self {
+            copy,
+            offset,
+            loads,
+        };
+        part.serve_from(&mut staged);
+        staged
+    }
+
     /// Whether one longer copy can stand for this and the next.
     fn continues_as(&self, next: &TableCopy) -> bool {
         let copy = &self.copy;

@@ -1,6 +1,7 @@
 //! Emits the guards: the range tests, and a generic address for each load that passes.
 //!
-//! The bank sees only the low 32 bits of an address, so the tests work on those.
+//! The bank sees only the low 32 bits of an address, so the tests work on those. A device table
+//! is tested in all 64.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +12,7 @@ use cbank_ptx::{Edits, InstructionId, Register, Span, Value};
 use crate::access::window::Window;
 use crate::emit::lines::{GUARD_PREDICATE, Lines, emit, space_name};
 use crate::emit::version::Versions;
-use crate::place::guard::region::{Guards, Kind, Region, Test};
+use crate::place::guard::region::{Guards, Kind, Region, Test, Tested, address_bits};
 use crate::place::indices::Indices;
 use crate::place::loads::Guarded;
 
@@ -194,6 +195,10 @@ impl Emitter<'_, '_, '_> {
                 self.require("eq", "u32", &low, "0", code);
             }
         }
+        if address_bits(load.space) == 64 {
+            let whole = self.copy(base, code);
+            return self.test_whole_address(test, &whole, &bounds, code);
+        }
         let table = self
             .ranges
             .origins
@@ -225,15 +230,23 @@ impl Emitter<'_, '_, '_> {
             .filter_map(|it| Some((it, it.recurrence.as_ref()?)))
         {
             let bounds = self.bounds(test.window);
-            let start = self.evaluate(&address.start, 32, code);
-            let position = self.in_window(&start, &bounds, code);
-            let (first, generic) = self.test_position(test, &position, &bounds, code);
+            let bits = address_bits(test.loads[0].load.space);
+            let start = self.evaluate(&address.start, bits, code);
+            let (first, generic) = if bits == 64 {
+                (self.test_whole_address(test, &start, &bounds, code), None)
+            } else {
+                let position = self.in_window(&start, &bounds, code);
+                let (first, generic) = self.test_position(test, &position, &bounds, code);
+                (first, Some(generic))
+            };
             if let Some(last) = last.as_ref().filter(|_| address.step != 0) {
                 let (end, bytes) = (self.indices.fresh(), test.bytes());
                 emit!(code, "mad.lo.s32 {end}, {last}, {}, {first};", address.step);
                 let count = self.starts_within(&bounds, bytes.end - bytes.start, code);
                 self.require("lt", "u32", &end, &count, code);
-                emit!(steps, "add.s64 {generic}, {generic}, {};", address.step);
+                if let Some(generic) = generic {
+                    emit!(steps, "add.s64 {generic}, {generic}, {};", address.step);
+                }
             }
         }
         steps
@@ -319,11 +332,30 @@ impl Emitter<'_, '_, '_> {
             bounds.generic
         );
         for tested in &test.loads {
-            let generic = (generic.clone(), offset + lowest * scale + tested.distance);
+            let generic = Some((generic.clone(), offset + lowest * scale + tested.distance));
             let predicate = None;
             (self.guarded).insert(tested.load.instruction, Guarded { generic, predicate });
         }
         (index, generic)
+    }
+
+    /// Tests the loads of a device table. Returns the low word of their first offset in it.
+    fn test_whole_address(
+        &mut self,
+        test: &Test,
+        address: &str,
+        bounds: &Bounds,
+        code: &mut Lines,
+    ) -> String {
+        let (bytes, offset, low) = (test.bytes(), self.fresh(64), self.indices.fresh());
+        emit!(code, "sub.s64 {offset}, {address}, {};", bounds.generic);
+        emit!(code, "add.s64 {offset}, {offset}, {};", bytes.start);
+        let count = self.starts_within(bounds, bytes.end - bytes.start, code);
+        self.require("lt", "u64", &offset, &count, code);
+        emit!(code, "cvt.u32.u64 {low}, {offset};");
+        let guarded = |it: &Tested| (it.load.instruction, Guarded::default());
+        self.guarded.extend(test.loads.iter().map(guarded));
+        low
     }
 
     /// At how many offsets this many bytes fit into a window.

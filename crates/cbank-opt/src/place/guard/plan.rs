@@ -8,8 +8,8 @@ use cbank_ptx::{LoopId, Operand, Term};
 
 use crate::place::guard::chain::chain_starting_at;
 use crate::place::guard::region::{
-    Guards, Kind, MOST_BLOCK_INSTRUCTIONS, Move, Moves, Region, Test, Tested, can_diverge,
-    rest_of_block,
+    Guards, Kind, MOST_BLOCK_INSTRUCTIONS, Move, Moves, Region, Test, Tested, address_bits,
+    can_diverge, rest_of_block,
 };
 
 /// Each test before a loop takes instructions, and a pointer of its own inside the loop.
@@ -147,13 +147,17 @@ fn loop_region(
             it.step == 0
                 || (counter.is_some() && always_runs && it.step.unsigned_abs() <= LONGEST_STRIDE)
         };
-        let address = inductions.recurrence(id, (load.instruction, &base), 32);
+        let bits = address_bits(load.space);
+        let address = inductions.recurrence(id, (load.instruction, &base), bits);
         let Some(mut address) = address.filter(can_test) else {
             continue;
         };
         let distance = load
             .offset
             .wrapping_add(std::mem::take(&mut address.start.constant) as i64);
+        if bits == 64 && i32::try_from(distance).is_err() {
+            continue;
+        }
         let tested = Tested::new(moved.read, distance);
         let is_same = |test: &&mut Test| {
             test.window == window

@@ -6,7 +6,7 @@ use std::ops::Range;
 use cbank_analysis::proof::{Counter, Recurrence};
 use cbank_analysis::{Body, Load};
 use cbank_model::Placement;
-use cbank_ptx::{Instruction, InstructionId};
+use cbank_ptx::{Instruction, InstructionId, Space};
 use rustc_hash::FxHashMap;
 
 use crate::access::kernel::Access;
@@ -133,7 +133,7 @@ impl Test {
 }
 
 impl Tested {
-    /// The bank sees only the low 32 bits of a distance.
+    /// The bank sees only the low 32 bits of a distance. That of a device table must have no more.
     pub fn new(read: &Access, distance: i64) -> Self {
         Self {
             load: read.load,
@@ -141,6 +141,11 @@ impl Tested {
             alignment: (!read.extent.is_aligned).then_some(read.extent.piece),
         }
     }
+}
+
+/// How many of an address's bits decide what it reads.
+pub(crate) fn address_bits(space: Space) -> u32 {
+    if space == Space::Global { 64 } else { 32 }
 }
 
 pub(crate) fn rest_of_block(body: &Body, start: InstructionId) -> Range<InstructionId> {

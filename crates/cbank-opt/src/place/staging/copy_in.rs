@@ -5,29 +5,30 @@
 
 use std::collections::BTreeSet;
 
-use cbank_analysis::{Object, Program};
+use cbank_analysis::{FunctionId, Object, Program};
 
 use crate::emit::lines::{Lines, cached, emit, space_name};
 use crate::place::staging::layout::{COPY_ALIGNMENT, Rows, Staged, Staging, TableCopy};
-
-pub(crate) const BUFFER: &str = "__cbank_copies";
 
 /// A thread starts this many loads before it waits for the first, once a copy is long enough.
 const LOADS_IN_FLIGHT: u64 = 4;
 const SHORT_COPY_STEPS: u64 = 256;
 
-/// Emits the copies and the barrier.
+pub(crate) fn declare_buffer(staging: &Staging) -> String {
+    let (buffer, bytes) = (staging.buffer(), staging.shared_bytes);
+    format!(".shared .align {COPY_ALIGNMENT} .b8 {buffer}[{bytes}];")
+}
+
+/// Emits the copies that a kernel and its callees read, and the barrier.
 pub(crate) fn copy_in(
-    program: &Program,
+    (program, kernel): (&Program, FunctionId),
     staging: &Staging,
     realigned: &BTreeSet<Object>,
     code: &mut Lines,
 ) {
-    emit!(
-        code,
-        ".shared .align {COPY_ALIGNMENT} .b8 {BUFFER}[{}];",
-        staging.shared_bytes
-    );
+    if staging.first_callee.is_none() {
+        emit!(code, "{}", declare_buffer(staging));
+    }
     emit!(code, "{{");
     emit!(
         code,
@@ -54,7 +55,9 @@ pub(crate) fn copy_in(
             "mul.lo.u32 %cbank_threads, %cbank_threads, %cbank_t0;"
         );
     }
-    for (index, Staged { copy, offset, .. }) in staging.copies.iter().enumerate() {
+    let functions = BTreeSet::from_iter(program.reach(kernel).functions);
+    let is_read = |it: &&Staged| it.loads.keys().any(|it| functions.contains(it));
+    for (index, Staged { copy, offset, .. }) in staging.copies.iter().filter(is_read).enumerate() {
         let table = program.declaration(copy.table);
         let space = space_name(table.space);
         emit!(code, "mov.u64 %cbank_table, {};", table.name);
@@ -64,7 +67,7 @@ pub(crate) fn copy_in(
             "add.u64 %cbank_table, %cbank_table, {};",
             copy.bytes.start
         );
-        emit!(code, "mov.u32 %cbank_to, {BUFFER};");
+        emit!(code, "mov.u32 %cbank_to, {};", staging.buffer());
         emit!(code, "add.u32 %cbank_to, %cbank_to, {offset};");
         let alignment = match realigned.contains(&copy.table) {
             true => COPY_ALIGNMENT,

@@ -1,9 +1,10 @@
 //! What a kernel copies to shared memory, and how it lies there.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use cbank_analysis::proof::Field;
-use cbank_analysis::{Load, Object};
+use cbank_analysis::{FunctionId, Load, Object};
 use cbank_model::{Placement, SHARED_ROW_BYTES};
 
 /// The widest load, and so the alignment of every copy.
@@ -69,9 +70,12 @@ impl TableCopy {
     }
 }
 
-/// The copies that one kernel makes.
+/// The copies that one kernel makes, or several that call the same functions and so share a layout.
 #[derive(Debug, Default)]
 pub(crate) struct Staging {
+    /// The first function that reads a copy and is not a kernel. With one, the module declares the buffer.
+    pub first_callee: Option<FunctionId>,
+    pub alias_test: AliasTest,
     pub copies: Vec<Staged>,
     pub quartet: Option<Quartet>,
     pub shared_bytes: u64,
@@ -79,12 +83,42 @@ pub(crate) struct Staging {
     pub saving: f64,
 }
 
+impl Staging {
+    /// The name of the shared variable that holds the copies.
+    pub fn buffer(&self) -> String {
+        let number = self.first_callee.map(|it| it.to_string());
+        format!("__cbank_copies{}", number.unwrap_or_default())
+    }
+
+    /// The functions that read a copy, some of them more than once.
+    pub fn readers(&self) -> impl Iterator<Item = FunctionId> {
+        self.copies.iter().flat_map(|it| it.loads.keys().copied())
+    }
+}
+
+/// What has to be [tested at run time](super::alias_test) before copies of device tables are used.
+#[derive(Debug, Default)]
+pub(crate) struct AliasTest {
+    /// For each kernel, the words of its parameters that it stores through, by position and offset.
+    pub pointers: BTreeMap<FunctionId, Vec<(u32, i64)>>,
+    /// For each function, the tables whose copies it may read only if the test passes.
+    pub tables: BTreeMap<FunctionId, BTreeSet<Object>>,
+    /// Where in the buffer a kernel leaves the outcome, if a callee needs it.
+    pub flag: Option<u64>,
+}
+
 #[derive(Debug)]
 pub(crate) struct Staged {
     pub copy: TableCopy,
     /// Where it starts in the kernel's buffer.
     pub offset: u64,
-    pub loads: Vec<Load>,
+    pub loads: BTreeMap<FunctionId, Vec<Load>>,
+}
+
+impl Staged {
+    pub fn loads_in(&self, function: FunctionId) -> &[Load] {
+        self.loads.get(&function).map_or(&[], Vec::as_slice)
+    }
 }
 
 /// One of the four reads: the word at `offset + 4 * byte_of_the_source` in a part's table.
@@ -100,5 +134,5 @@ pub(crate) struct Member {
 pub(crate) struct Quartet {
     pub members: [Member; 4],
     /// Each place where all four are read in one block, with the loads in the members' order.
-    pub lookups: Vec<[(Load, Field); 4]>,
+    pub lookups: BTreeMap<FunctionId, Vec<[(Load, Field); 4]>>,
 }

@@ -1,18 +1,22 @@
 //! Which reads and which kernels can use a copy in shared memory. Everything here is proved.
 
-use cbank_analysis::Object;
+use cbank_analysis::{FunctionId, Object};
 use cbank_model::{BANK_BYTES, STATIC_SHARED_BYTES};
 use cbank_ptx::{Linkage, Operand, Space, Symbol, Term};
 use rustc_hash::FxHashSet;
 
 use crate::access::kernel::{Access, Kernel};
 use crate::access::legality::{Legality, require};
+use crate::place::staging::alias_test::versioned_span;
 use crate::place::staging::layout::COPY_ALIGNMENT;
 use crate::plan::reason::Obstacle;
 
 /// Swizzled tiles rely on their address modulo this, though nothing promises it. Copies that stand
 /// beside a kernel's own shared variables are padded to a multiple, which keeps those as they were.
 const SWIZZLE_PERIOD: u64 = 1024;
+
+/// Offsets in a table are worked out in 32 bits, with room for a loop's strides on top.
+const LARGEST_DEVICE_TABLE: u64 = 1 << 28;
 
 /// The shared memory that a kernel can give to copies.
 #[derive(Debug, Clone, Copy)]
@@ -27,15 +31,24 @@ impl Room {
         let free = self.free.min(bytes / self.padding * self.padding);
         Self { free, ..self }
     }
+
+    /// What two kernels both have.
+    pub fn common(self, other: Self) -> Self {
+        let padding = self.padding.max(other.padding);
+        Self {
+            free: u64::MAX,
+            padding,
+        }
+        .at_most(self.free.min(other.free))
+    }
 }
 
-/// Whether a copy of its table can serve a read, in a kernel that has [`room`].
+/// Whether a copy of its table can serve a read, in a kernel that has [`room`] and [`can_copy`].
 pub(crate) fn can_stage(legality: &Legality, read: &Access) -> Result<(), Obstacle> {
     legality.can_move(read)?;
-    require(
-        legality.program.function(read.function).is_kernel,
-        Obstacle::InDeviceFunction,
-    )?;
+    if !legality.program.function(read.function).is_kernel {
+        legality.knows_callers(read.function)?;
+    }
     let table = read.origin.sole_object().ok_or(Obstacle::UncertainOrigin)?;
     let declaration = legality.program.declaration(table);
     // A table inside the body is not yet declared where the copy is made.
@@ -45,12 +58,51 @@ pub(crate) fn can_stage(legality: &Legality, read: &Access) -> Result<(), Obstac
         Obstacle::UncertainOrigin,
     )?;
     let is_ours = matches!(declaration.linkage, Linkage::Internal | Linkage::Visible);
-    let has_size = matches!(declaration.size, Some(1..=BANK_BYTES));
+    let largest = match declaration.space {
+        Space::Global => LARGEST_DEVICE_TABLE,
+        _ => BANK_BYTES,
+    };
+    let has_size = declaration
+        .size
+        .is_some_and(|it| (1..=largest).contains(&it));
     require(is_ours && has_size, Obstacle::UndefinedSize)?;
+    require(!declaration.is_managed, Obstacle::Managed)?;
     let width = u64::from(read.load.width);
     let is_aligned = declaration.align.is_multiple_of(width) && width <= COPY_ALIGNMENT;
     let is_aligned = is_aligned && read.extent.piece == read.load.width;
     require(is_aligned, Obstacle::Misaligned)
+}
+
+/// Whether a kernel can make the copy for a read that it runs, and that copy stays true to its table.
+/// Stores through the kernel's parameters are left to the [alias test](super::alias_test).
+pub(crate) fn can_copy(
+    legality: &Legality,
+    kernel: FunctionId,
+    read: &Access,
+) -> Result<(), Obstacle> {
+    let (program, function) = (legality.program, legality.program.function(kernel));
+    require(function.is_kernel, Obstacle::UnknownCaller)?;
+    let table = read.origin.sole_object().ok_or(Obstacle::UncertainOrigin)?;
+    if read.function != kernel {
+        let declaration = program.declaration(table);
+        let is_in_scope = declaration.space_span.start < program.body_start(kernel)
+            && function.params.iter().all(|it| it.name != declaration.name);
+        require(is_in_scope, Obstacle::UncertainOrigin)?;
+    }
+    if read.load.space != Space::Global {
+        return Ok(());
+    }
+    let writes = legality.writes(kernel);
+    require(!writes.names(table), Obstacle::Written)?;
+    match (writes.untraced, writes.synchronizes) {
+        _ if !read.is_coherent(program) => Ok(()),
+        (Some(line), _) => Err(Obstacle::UntracedStore { line }),
+        (_, Some(line)) => Err(Obstacle::Synchronizes { line }),
+        _ => require(
+            versioned_span(program, read.function).is_some(),
+            Obstacle::CannotVersion,
+        ),
+    }
 }
 
 /// The shared memory that a kernel can give to copies, if it can have any.
@@ -69,7 +121,7 @@ pub(crate) fn room(legality: &Legality, kernel: &Kernel) -> Result<Room, Obstacl
     let (most, kernel) = (kernel.most_shared.unwrap_or(u64::MAX), kernel.id);
     require(
         legality.program.function(kernel).is_kernel,
-        Obstacle::InDeviceFunction,
+        Obstacle::UnknownCaller,
     )?;
     let reach = legality.program.reach(kernel);
     require(!reach.is_open, Obstacle::UnknownCallee)?;

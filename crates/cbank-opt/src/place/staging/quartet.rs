@@ -4,13 +4,12 @@
 //! banks to itself. Each lane makes the same four reads as before, in another order, and two stages of
 //! swaps put the results back. No lane needs another, so it does not matter which of them are active.
 
-use cbank_analysis::Body;
+use cbank_analysis::proof::View;
 use cbank_ptx::Edits;
 
 use crate::emit::lines::{Lines, emit};
 use crate::place::indices::Indices;
 use crate::place::loads::Loads;
-use crate::place::staging::copy_in::BUFFER;
 use crate::place::staging::layout::{Quartet, Staging, WORD_BYTES};
 
 /// The bits of a lane's number that make its quarter.
@@ -19,7 +18,7 @@ const QUARTER_BITS: [u32; 2] = [8, 16];
 const ONE: &str = "%cbank_one";
 
 pub(crate) fn emit_quartet(
-    body: &Body,
+    View { body, function, .. }: View,
     (staging, quartet): (&Staging, &Quartet),
     indices: &mut Indices,
     loads: &Loads,
@@ -34,7 +33,7 @@ pub(crate) fn emit_quartet(
         emit!(prologue, "setp.ne.u32 %cbank_swap{stage}, {scratch}, 0;");
     }
     emit!(prologue, "and.b32 {lane}, {lane}, {};", QUARTER_BITS[0] - 1);
-    emit!(prologue, "mov.u32 {scratch}, {BUFFER};");
+    emit!(prologue, "mov.u32 {scratch}, {};", staging.buffer());
     emit!(
         prologue,
         "mad.lo.u32 {lane}, {lane}, {WORD_BYTES}, {scratch};"
@@ -61,7 +60,7 @@ pub(crate) fn emit_quartet(
         emit!(prologue, "add.u32 {start}, {start}, {lane};");
     }
 
-    for lookup in &quartet.lookups {
+    for lookup in &quartet.lookups[&function] {
         let (first, field) = lookup
             .iter()
             .min_by_key(|it| it.0.instruction)

@@ -17,7 +17,6 @@ use crate::emit::lines::{Lines, emit, guard_of};
 use crate::place::indices::Indices;
 use crate::place::loads::{Loads, Target};
 use crate::place::rewriter::Rewriter;
-use crate::place::staging::copy_in::BUFFER;
 use crate::place::staging::layout::{Rows, Staging};
 use crate::place::staging::quartet::emit_quartet;
 
@@ -36,7 +35,7 @@ struct Redirector<'r, 'p, 'a> {
     loads: &'r Loads<'r, 'a>,
     edits: &'r mut Edits,
     /// For each copy, where this lane would find the table's first byte if the copy began with that.
-    starts: Vec<String>,
+    starts: FxHashMap<usize, String>,
     shadows: FxHashMap<(Mirror, Register), String>,
     mirrored: FxHashMap<Mirror, FxHashSet<Value>>,
 }
@@ -51,9 +50,11 @@ pub(crate) fn redirect(rewriter: &mut Rewriter, staging: &Staging) {
     } = rewriter;
     let body = view.body;
     let mut looked_up = FxHashSet::default();
-    if let Some(quartet) = &staging.quartet {
-        emit_quartet(body, (staging, quartet), indices, loads, setup, edits);
-        looked_up.extend(quartet.lookups.iter().flatten().map(|it| it.0.instruction));
+    if let Some(quartet) = &staging.quartet
+        && let Some(lookups) = quartet.lookups.get(&view.function)
+    {
+        emit_quartet(*view, (staging, quartet), indices, loads, setup, edits);
+        looked_up.extend(lookups.iter().flatten().map(|it| it.0.instruction));
     }
     let mut redirector = Redirector {
         body,
@@ -61,14 +62,15 @@ pub(crate) fn redirect(rewriter: &mut Rewriter, staging: &Staging) {
         indices,
         loads,
         edits,
-        starts: Vec::new(),
+        starts: FxHashMap::default(),
         shadows: FxHashMap::default(),
         mirrored: FxHashMap::default(),
     };
-    for (index, staged) in staging.copies.iter().enumerate() {
+    let copies = staging.copies.iter().enumerate();
+    for (index, staged) in copies.filter(|it| it.1.loads.contains_key(&view.function)) {
         let (start, rows) = (redirector.indices.fresh(), staged.copy.rows);
         let skipped = staged.copy.bytes.start * rows.map_or(1, Rows::stretch);
-        emit!(setup, "mov.u32 {start}, {BUFFER};");
+        emit!(setup, "mov.u32 {start}, {};", staging.buffer());
         emit!(
             setup,
             "add.s32 {start}, {start}, {};",
@@ -88,9 +90,9 @@ pub(crate) fn redirect(rewriter: &mut Rewriter, staging: &Staging) {
                 rows.slot()
             );
         }
-        redirector.starts.push(start);
+        redirector.starts.insert(index, start);
         for load in staged
-            .loads
+            .loads_in(view.function)
             .iter()
             .filter(|it| !looked_up.contains(&it.instruction))
         {
@@ -146,7 +148,11 @@ impl Redirector<'_, '_, '_> {
         let mut code = Lines::default();
         emit!(code, "add.s32 {address}, {shadow}, {};", load.offset as i32);
         emit!(code, "and.b32 {granules}, {address}, -{granule};");
-        emit!(code, "add.s32 {address}, {address}, {};", self.starts[copy]);
+        emit!(
+            code,
+            "add.s32 {address}, {address}, {};",
+            self.starts[&copy]
+        );
         emit!(
             code,
             "mad.lo.s32 {address}, {granules}, {}, {address};",
@@ -169,7 +175,7 @@ impl Redirector<'_, '_, '_> {
         let can_split = offset % granule as i32 == 0 && index.scale.is_power_of_two();
         let granules = can_split.then(|| index.and(granule.wrapping_neg() as u32))??;
         let mut code = Lines::default();
-        let plain = (self.indices).add(&self.starts[copy], index, &mut code, self.edits);
+        let plain = (self.indices).add(&self.starts[&copy], index, &mut code, self.edits);
         let address =
             (self.indices).add(&plain, granules.times(stretch - 1), &mut code, self.edits);
         let instruction = &self.body.code.instructions[load.instruction];
@@ -201,7 +207,7 @@ impl Redirector<'_, '_, '_> {
         }
         let stretch = mirror.stretch;
         let (opcode, operands) = match (instruction.opcode.name(), &pointers[..]) {
-            ("mov", [Some(pointer)]) => ("mov.u32", pointer.clone()),
+            ("mov" | "cvta", [Some(pointer)]) => ("mov.u32", pointer.clone()),
             ("selp", [Some(a), Some(b), _]) => {
                 let condition = self.body.code.operand_text(instruction, 3);
                 ("selp.b32", format!("{a}, {b}, {condition}"))
@@ -278,7 +284,7 @@ impl Redirector<'_, '_, '_> {
             _ => 0,
         };
         let sum = self.indices.fresh();
-        let start = mirror.copy.map_or("0", |copy| &self.starts[copy]);
+        let start = mirror.copy.map_or("0", |copy| &self.starts[&copy]);
         emit!(code, "add.s32 {sum}, {start}, {displacement};");
         Some(sum)
     }
