@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use cbank_compile::tuning::{KernelChoice, Launch};
+use cbank_opt::tuning::{KernelChoice, Launch};
 use cbank_opt::{Place, Placement};
 
 use crate::fingerprint::Fingerprint;
 use crate::timing::{Observed, Timing};
 
-/// A program that runs for a fixed time does not make quite the same launches twice.
+/// A winner needs this share of the untouched build's launches. It is below 1, since the count varies in a
+/// program that runs for a fixed time.
 const LEAST_SHARE_OF_LAUNCHES: f64 = 0.98;
 
 const UNTOUCHED: Place = Place::Forced(Placement::Constant);
@@ -31,10 +32,6 @@ enum Step {
     All { per_lane: Place, uniform: Place },
     One { slot: usize, place: Place },
     FewerCopies,
-}
-
-fn may_stage(place: Place) -> bool {
-    place == Place::Fast || matches!(place, Place::Forced(it) if it.is_staged())
 }
 
 pub struct Search {
@@ -144,13 +141,13 @@ impl Search {
             Step::All {
                 per_lane: place, ..
             }
-            | Step::One { place, .. } => !may_stage(place),
+            | Step::One { place, .. } => !place.may_stage(),
             Step::FewerCopies => false,
         });
     }
 
     pub fn stages(&self) -> bool {
-        self.best().places.into_iter().any(may_stage)
+        self.best().places.into_iter().any(Place::may_stage)
     }
 
     /// Goes back to the untouched code. Returns whether there was a winner.

@@ -35,7 +35,7 @@ pub struct Ranges<'p, 'a> {
     query: Query,
 }
 
-/// The state of one question.
+/// The state of one query.
 #[derive(Default)]
 struct Query {
     steps_left: u32,
@@ -301,7 +301,9 @@ impl<'p, 'a> Ranges<'p, 'a> {
         if opcode.name() == "ld" {
             return Some(result_type.range());
         }
-        if opcode.name() == "cvta" && !self.view.is_bank_only {
+        if (opcode.name() == "cvta" && !self.view.is_bank_only)
+            || self.view.converts_global(instruction)
+        {
             return Some(self.operand(id, sources.first()?));
         }
         let is_plain = |it: &&str| matches!(*it, "lo" | "wide");
