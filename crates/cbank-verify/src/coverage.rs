@@ -13,6 +13,9 @@ use crate::generate::{Home, Kernel, OffBankKind, Write};
 use crate::mode::Mode;
 use crate::rewrite::Rewrite;
 
+/// Among so many kernels that only read their data, a working pass is sure to move some.
+const ENOUGH_KERNELS: usize = 15;
+
 /// So many of so many.
 #[derive(Clone, Copy, Debug, Default)]
 struct Share {
@@ -109,6 +112,18 @@ impl Coverage {
         let mut missed = Vec::new();
         if mode == Mode::Spill && self.spilled.part == 0 {
             missed.push("spilled no table".to_owned());
+        }
+        let is_forced_to_stage = matches!(mode, Mode::Shared | Mode::Banked | Mode::Blind);
+        for (home, Share { part, whole }) in Home::ALL.into_iter().zip(self.moved) {
+            let should_move =
+                home == Home::DeviceTable && (is_forced_to_stage || mode == Mode::Fast);
+            if should_move && part == 0 && whole >= ENOUGH_KERNELS {
+                missed.push(format!("moved no {home:?} in {whole} kernels"));
+            }
+        }
+        let device_tables = self.moved[Home::DeviceTable as usize].whole;
+        if is_forced_to_stage && self.staged_callee_reads == 0 && device_tables >= ENOUGH_KERNELS {
+            missed.push("staged no read in a callee".to_owned());
         }
         let complain = |what| format!("{} {what}, so these seeds do not test that", mode.name());
         missed.into_iter().map(complain).collect()

@@ -27,11 +27,12 @@ impl Moves {
         // A load that may read either of two tables can have a row for each.
         let loads = |placement| {
             let placed = reads.iter().filter(|read| read.placement == placement);
+            // A read of a `__device__` table that stays where it is has not moved to `global`.
+            let placed =
+                placed.filter(|read| read.home != placement || placement == Placement::Constant);
             placed.map(|read| read.line).collect::<BTreeSet<_>>().len()
         };
-        let moved = reads
-            .iter()
-            .filter(|read| read.placement != Placement::Constant);
+        let moved = reads.iter().filter(|read| read.placement != read.home);
         Self {
             kernels_changed: moved
                 .map(|read| &read.kernel)
@@ -46,7 +47,8 @@ impl Moves {
 
     /// Fails unless the text bears the count out. A moved load may stay in it too, for stray reads,
     /// so a load counts by what now writes its result: a moved one's must have a new source, and
-    /// only a moved one's may no longer come from a bank.
+    /// only a moved one's may have traded a bank for another. A load that only fed a stack copy may be
+    /// gone altogether, and a callee's parameter may have become a pointer.
     pub fn check_against_text(&self, original: &str, rewritten: &str) -> Result<()> {
         let (before, after) = (Module::parse(original)?, Module::parse(rewritten)?);
         let (mut gone, mut served) = (0, 0);
@@ -66,9 +68,19 @@ impl Moves {
                     from_elsewhere.extend(written);
                 }
             }
-            for load in old.instructions.iter().filter(|it| reads_a_bank(it)) {
+            for load in old
+                .instructions
+                .iter()
+                .filter(|it| it.opcode.name() == "ld")
+            {
                 let results = || load.written().map(|it| old.register_name(it));
-                gone += usize::from(!results().any(|it| from_bank.contains(it)));
+                let is_argument = !function.is_kernel && load.opcode.space() == Some(Space::Param);
+                let has_left_the_bank = reads_a_bank(load)
+                    && !is_argument
+                    && !results().any(|it| from_bank.contains(it));
+                gone += usize::from(
+                    has_left_the_bank && results().any(|it| from_elsewhere.contains(it)),
+                );
                 served += usize::from(results().all(|it| from_elsewhere.contains(it)));
             }
         }

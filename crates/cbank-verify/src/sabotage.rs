@@ -1,11 +1,11 @@
 //! Breaks the optimizer's output on purpose, to show that the comparison would notice.
 
 use anyhow::Result;
-use cbank_ptx::{Code, Edits, Instruction, Module, Span};
+use cbank_ptx::{Code, Edits, Instruction, Module, Space, Span};
 
 use crate::batch::Batch;
 use crate::compare::{Reference, Verdict};
-use crate::generate::Kernel;
+use crate::generate::{Home, Kernel, OffBankKind, Write};
 use crate::gpu::Gpu;
 use crate::mode::Mode;
 use crate::moves::reads_a_bank;
@@ -17,30 +17,51 @@ struct Mistake {
     name: &'static str,
     /// The mode whose output it is made in.
     mode: Mode,
+    /// Whether a kernel of this kind could show it.
+    suits: fn(Option<OffBankKind>) -> bool,
     /// The replacements that make it in one function, given the module's text.
     edits: fn(&str, &Code) -> Vec<(Span, String)>,
 }
 
-const MISTAKES: [Mistake; 4] = [
+const MISTAKES: [Mistake; 6] = [
     Mistake {
         name: "no barrier after staging",
         mode: Mode::Shared,
+        suits: |_| true,
         edits: drop_staging_barrier,
     },
     Mistake {
         name: "a lost sign extension",
         mode: Mode::Global,
+        suits: |_| true,
         edits: lose_sign_extension,
     },
     Mistake {
         name: "a copy one item short",
         mode: Mode::Shared,
+        suits: |_| true,
         edits: shorten_copy,
     },
     Mistake {
         name: "a range guard that lets all through",
         mode: Mode::Shared,
+        suits: |_| true,
         edits: open_guards,
+    },
+    Mistake {
+        name: "a missed write to a stack copy",
+        mode: Mode::Safe,
+        suits: |kind| kind.is_some_and(|it| it.home != Home::DeviceTable && it.write.is_some()),
+        edits: drop_late_write,
+    },
+    Mistake {
+        name: "a staged table that the host's pointer writes",
+        mode: Mode::Shared,
+        suits: |kind| {
+            kind.and_then(|it| it.write)
+                .is_some_and(Write::is_through_the_host)
+        },
+        edits: drop_alias_test,
     },
 ];
 
@@ -115,17 +136,36 @@ fn open_guards(_: &str, code: &Code) -> Vec<(Span, String)> {
     comparisons(code, "%cbank_in").map(open).collect()
 }
 
+/// A pass that took the copy for read-only would drop every store. This drops the last, if a branch
+/// or a read of the stack sets it apart from those that fill the copy.
+fn drop_late_write(_: &str, code: &Code) -> Vec<(Span, String)> {
+    let is_local = |it: &Instruction| it.opcode.space() == Some(Space::Local);
+    let is_store = |it: &&Instruction| it.opcode.name() == "st" && is_local(it);
+    let mut backwards = code.instructions.iter().rev();
+    let last = backwards.find(is_store);
+    let before = backwards
+        .find(|it| it.opcode.name() == "bra" || (is_local(it) && it.opcode.name() != "cvta"));
+    let late = last.filter(|_| before.is_some_and(|it| !is_store(&it)));
+    Vec::from_iter(late.map(|store| (store.span, String::new())))
+}
+
+/// Without these comparisons, a kernel takes every pointer to be far from the tables that it copies.
+fn drop_alias_test(ptx: &str, code: &Code) -> Vec<(Span, String)> {
+    rewritten(ptx, code, "setp")
+        .filter(|comparison| comparison.span.of(ptx).contains("%cbank_distance"))
+        .map(|comparison| (comparison.span, String::new()))
+        .collect()
+}
+
 impl Mistake {
     /// The broken PTX, and for each kernel whether the mistake could be made in it.
     fn make(&self, ptx: &str, kernels: &[Kernel]) -> Result<(String, Vec<bool>)> {
         let module = Module::parse(ptx)?;
         let (mut edits, mut made) = (Edits::default(), vec![false; kernels.len()]);
         for (kernel, made) in kernels.iter().zip(&mut made) {
-            for function in module
-                .functions
-                .iter()
-                .filter(|function| kernel.defines(function.name))
-            {
+            for function in module.functions.iter().filter(|function| {
+                kernel.defines(function.name) && (self.suits)(kernel.off_bank_kind())
+            }) {
                 for (span, text) in (self.edits)(ptx, &Code::new(&module, function)?) {
                     edits.replace(span, text);
                     *made = true;
@@ -135,8 +175,15 @@ impl Mistake {
         Ok((edits.apply(ptx).text, made))
     }
 
+    fn suits_any(&self, kernels: &[Kernel]) -> bool {
+        kernels.iter().any(|it| (self.suits)(it.off_bank_kind()))
+    }
+
     /// Tries the mistake on each kernel that allows it and whose intact rewrite is right.
     fn attempt(&self, batch: &Batch, reference: &Reference) -> Result<Vec<Attempt>> {
+        if !self.suits_any(batch.kernels) {
+            return Ok(Vec::new());
+        }
         let rewrite = Rewrite::build(self.mode, batch)?;
         let (broken, made) = self.make(&rewrite.optimized.ptx, batch.kernels)?;
         let intact = reference.judge(&rewrite.cubin, |kernel| made[kernel])?;
@@ -208,7 +255,7 @@ mod tests {
             @%cbank_in0 setp.le.u32 %cbank_in1, %r0, 255;
             @%cbank_in1 ld.ca.s8 %r1, [%cbank_g0];
             @!%cbank_in1 ld.const.s8 %r1, [%rd0]; }";
-        let [_, sign, copy, guard] =
+        let [_, sign, copy, guard, ..] =
             MISTAKES.map(|it| it.make(ptx, &[Kernel::generate(0)]).unwrap().0);
         assert_eq!(sign, ptx.replace("ld.ca.s8", "ld.ca.u8"));
         assert_eq!(copy, ptx.replace("%r0, 64", "%r0, 63"));
@@ -221,7 +268,7 @@ mod tests {
     #[test]
     fn every_mistake_can_be_made_and_changes_the_machine_code() {
         let toolchain = Toolchain::for_tests();
-        let groups = crate::batch::pack(0..64);
+        let groups = crate::batch::pack(0..160);
         for mistake in MISTAKES {
             let changes_the_code = |kernels: &Vec<Kernel>| {
                 let batch = Batch::compile(kernels, &toolchain).unwrap();
@@ -230,7 +277,8 @@ mod tests {
                 made.contains(&true)
                     && !same_code(&batch.ptxas.cubin(&broken).unwrap(), &rewrite.cubin).unwrap()
             };
-            assert!(groups.iter().any(changes_the_code), "{}", mistake.name);
+            let mut suited = groups.iter().filter(|it| mistake.suits_any(it));
+            assert!(suited.any(changes_the_code), "{}", mistake.name);
         }
     }
 }

@@ -22,7 +22,7 @@ fn every_mode_writes_the_same_bits_as_nvcc() {
 #[test]
 #[ignore = "needs a GPU"]
 fn broken_rewrites_are_caught() {
-    passes(sabotage::run, 0..64);
+    passes(sabotage::run, 0..160);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::fs;
 use std::ops::Range;
 
-use cbank_verify::generate::{Kernel, Stray, translation_unit};
+use cbank_verify::generate::{Home, Kernel, OffBankKind, Stray, translation_unit};
 use cbank_verify::{Cache, Campaign, Mode, Toolchain, digest, promises};
 
 /// The check also fails if a mode moved no read, so a sample cannot pass by being left alone.
@@ -51,7 +51,7 @@ fn the_hard_constructs_survive_into_the_ptx() {
     fs::write(&source, translation_unit(&kernels)).unwrap();
     let ptx = cbank_testkit::compile_to_ptx(&source, &["-w", "-arch=sm_90"]);
 
-    let constructs: [(&str, &[&str]); 17] = [
+    let constructs: [(&str, &[&str]); 24] = [
         ("a sign-extending byte read", &["ld.const.s8"]),
         ("a sign-extending short read", &["ld.const.s16"]),
         ("a 64-bit read", &["ld.const.f64"]),
@@ -69,6 +69,13 @@ fn the_hard_constructs_survive_into_the_ptx() {
         ("dynamic shared memory", &[".extern .shared"]),
         ("a shuffle", &["shfl.sync"]),
         ("a vote", &["vote.sync"]),
+        ("a stack frame", &[".local", "__local_depot"]),
+        ("a vector store to the stack", &["st.local.v4"]),
+        ("a byte store to the stack", &["st.local.u8"]),
+        ("a generic pointer to the stack", &["cvta.local"]),
+        ("a device table", &[".global", "_device"]),
+        ("an atomic", &["atom."]),
+        ("a function that kernels share", &[".func", "common_"]),
     ];
     for (construct, parts) in constructs {
         let shows = |line: &str| parts.iter().all(|part| line.contains(part));
@@ -89,6 +96,20 @@ fn a_few_hundred_seeds_hold_every_kind_of_stray_read_and_as_many_kernels_with_no
     }
     let mut overflowing = kernels.iter().filter(|it| it.overflows_the_bank());
     assert!(overflowing.all(|it| it.strays.iter().all(|kind| *kind == Stray::Wrapped)));
+}
+
+#[test]
+fn half_of_all_seeds_keep_data_outside_the_bank_and_write_it_in_every_way() {
+    let kinds = (0..10_000).filter_map(|seed| Kernel::generate(seed).off_bank_kind());
+    let kinds = Vec::from_iter(kinds);
+    assert!(kinds.len() >= 5_000, "{}", kinds.len());
+    for home in Home::ALL {
+        for write in home.writes().into_iter().map(Some).chain([None]) {
+            let kind = OffBankKind { home, write };
+            let count = kinds.iter().filter(|it| **it == kind).count();
+            assert!(count >= 40, "{count} of {kind:?}");
+        }
+    }
 }
 
 #[test]

@@ -2,7 +2,7 @@
 //! their checksums and prints the speed-ups.
 //!
 //! `cargo bench -p cbank --bench workloads` runs them all. Name some after `--` to run only those.
-//! With `--quick` there, it builds and times only nvcc, `safe` and `fast`.
+//! With `--quick` there, it builds and times only nvcc, `safe`, `fast` and a few twins.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -22,9 +22,14 @@ enum Target {
     AimOfFast(f64),
     /// The share of its twin's speed that the tuned build has to reach.
     Twin(f64),
-    IdenticalCubin,
+    /// The speed-up that `fast` has to reach, where `safe` gains nothing.
+    GainOfFast(f64),
+    /// The placements that have to give nvcc's cubin.
+    IdenticalCubin(&'static [&'static str]),
+    /// The gain is read beside the twin's, so a quick run times that too.
+    BesideTwin,
 }
-use Target::{AimOfFast, Gains, IdenticalCubin, Twin};
+use Target::{AimOfFast, BesideTwin, GainOfFast, Gains, IdenticalCubin, Twin};
 
 /// The share of the best forced placement's speed that every tuned build has to reach.
 const OF_THE_BEST_FORCED: f64 = 0.98;
@@ -46,7 +51,14 @@ const WORKLOADS: &[Workload] = &[
     ("polynomial", &[], &[Gains(4.5, 4.5)]),
     ("sweep", &[], &[Gains(2.2, 2.2)]),
     ("sweep", &["-DSOURCES=512"], &[Gains(0.98, 0.98)]),
-    ("filter", &[], &[IdenticalCubin]),
+    ("filter", &[], &[IdenticalCubin(&["safe", "fast"])]),
+    ("local-table", &[], &[Gains(25.0, 25.0), BesideTwin]),
+    ("local-argument", &[], &[Gains(38.0, 38.0), BesideTwin]),
+    (
+        "device-table",
+        &[],
+        &[GainOfFast(2.3), IdenticalCubin(&["safe"]), BesideTwin],
+    ),
 ];
 
 const NVCC: &str = "nvcc";
@@ -57,8 +69,8 @@ const BUILDS: [&str; 8] = [
     NVCC, "safe", "fast", TUNED, FORCED[0], FORCED[1], FORCED[2], BY_HAND,
 ];
 
-/// How many of [`BUILDS`] a quick run makes, and how many times it runs each.
-const QUICK_BUILDS: usize = 3;
+/// What a quick run makes, and how many times it runs each.
+const QUICK_BUILDS: [&str; 4] = [NVCC, "safe", "fast", BY_HAND];
 const QUICK_ROUNDS: usize = 1;
 
 struct Timing {
@@ -72,14 +84,19 @@ fn main() -> ExitCode {
         |workload: &&Workload| names.is_empty() || names.iter().any(|it| it == workload.0);
     let workloads = Vec::from_iter(WORKLOADS.iter().filter(is_wanted));
 
-    let (builds, rounds) = match std::env::args().any(|it| it == "--quick") {
-        true => (&BUILDS[..QUICK_BUILDS], QUICK_ROUNDS),
+    let is_quick = std::env::args().any(|it| it == "--quick");
+    let (builds, rounds) = match is_quick {
+        true => (&QUICK_BUILDS[..], QUICK_ROUNDS),
         false => (&BUILDS[..], ROUNDS),
     };
 
     let folder = tempfile::tempdir().expect("a temporary folder");
     let build_all = |(row, workload): (usize, &&Workload)| {
+        let is_beside_twin = workload.2.iter().any(|it| matches!(it, BesideTwin));
         let build_one = |name: &&str| {
+            if is_quick && *name == BY_HAND && !is_beside_twin {
+                return None;
+            }
             build(
                 workload,
                 name,
@@ -99,7 +116,12 @@ fn main() -> ExitCode {
     println!("{:24}{:>10}{columns}  targets", "workload", "nvcc, ms");
     let mut all_met = true;
     for (workload, programs) in workloads.iter().zip(&programs) {
-        all_met &= report(workload, &time_in_turn(programs, rounds), folder.path());
+        all_met &= report(
+            workload,
+            builds,
+            &time_in_turn(programs, rounds),
+            folder.path(),
+        );
     }
     ExitCode::from(u8::from(!all_met))
 }
@@ -187,17 +209,15 @@ fn time(program: &Path) -> Timing {
 }
 
 /// Prints one row. Returns whether the checksums agree and the targets are met.
-fn report(workload: &Workload, timings: &[Option<Timing>], folder: &Path) -> bool {
+fn report(workload: &Workload, builds: &[&str], timings: &[Option<Timing>], folder: &Path) -> bool {
     let (name, flags, targets) = workload;
     let nvcc = timings[0].as_ref().expect("nvcc builds every workload");
     let speed_up = |build: &str| {
-        let timing = timings
-            .get(BUILDS.iter().position(|it| *it == build)?)?
-            .as_ref()?;
+        let timing = timings[builds.iter().position(|it| *it == build)?].as_ref()?;
         Some(nvcc.milliseconds / timing.milliseconds)
     };
     let cell = |build| speed_up(build).map_or(String::new(), |factor| format!("{factor:.2}x"));
-    let cells: String = BUILDS[1..timings.len()]
+    let cells: String = builds[1..]
         .iter()
         .map(|build| format!("{:>10}", cell(build)))
         .collect();
@@ -211,9 +231,10 @@ fn report(workload: &Workload, timings: &[Option<Timing>], folder: &Path) -> boo
     let miss = |target: &Target| match *target {
         Gains(safe, fast) => (speed_up("safe") < Some(safe) || speed_up("fast") < Some(fast))
             .then(|| format!("MISSED {safe}x and {fast}x")),
-        AimOfFast(_) => None,
+        GainOfFast(fast) => (speed_up("fast") < Some(fast)).then(|| format!("MISSED {fast}x")),
+        AimOfFast(_) | BesideTwin => None,
         Twin(share) => (!tuned_reaches(share, BY_HAND)).then(|| "MISSED its twin".to_owned()),
-        IdenticalCubin => (["safe", "fast"].map(cubin) != [NVCC; 2].map(cubin))
+        IdenticalCubin(places) => (places.iter().any(|it| cubin(it) != cubin(NVCC)))
             .then(|| "THE CUBIN CHANGED".to_owned()),
     };
     let mut misses: Vec<String> = targets.iter().filter_map(miss).collect();

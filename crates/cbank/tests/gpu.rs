@@ -23,6 +23,7 @@ const UNSTAGED: &[&str] = &["safe", "constant", "global"];
 enum Units {
     One,
     OneRelocatable,
+    OneWithLambdas,
     /// With this `CBANK_SPILL`.
     OneSpilling(&'static str),
     /// With the plan file that has the case's name.
@@ -56,6 +57,7 @@ fn build(case: &str, units: Units, place: &str, folder: &Path) -> PathBuf {
     match units {
         Units::One => run(nvcc().arg(&source)),
         Units::OneRelocatable => run(nvcc().arg("-rdc=true").arg(&source)),
+        Units::OneWithLambdas => run(nvcc().arg("--extended-lambda").arg(&source)),
         Units::OneSpilling(spill) => run(nvcc().env("CBANK_SPILL", spill).arg(&source)),
         Units::OnePlanned => run(nvcc()
             .env("CBANK_PLAN", source.with_extension("toml"))
@@ -196,6 +198,10 @@ cases! {
     a_view_needs_no_more_alignment: "float4-view", Units::One, EVERY_PLACEMENT;
     a_loop_may_overrun_its_table: "overrun-in-loop", Units::One, EVERY_PLACEMENT;
     a_plan_for_a_small_input_keeps_a_larger_one: "stale-plan", Units::OnePlanned, EVERY_PLACEMENT;
+    tables_in_functions_keep_their_values: "stack-tables", Units::One, EVERY_PLACEMENT;
+    a_struct_that_is_passed_on_keeps_its_values: "passed-on-by-value", Units::One, EVERY_PLACEMENT;
+    a_captured_array_keeps_its_values: "lambda-captures-array", Units::OneWithLambdas, EVERY_PLACEMENT;
+    a_write_through_the_hosts_pointer_is_seen: "device-table-written", Units::One, EVERY_PLACEMENT;
     neighbours_stay_neighbours: "spilled-neighbour", Units::One, EVERY_PLACEMENT;
     a_spilled_table_keeps_its_neighbours: "spilled-neighbour", Units::OneSpilling("middle"), EVERY_PLACEMENT;
     a_table_keeps_its_spilled_neighbours: "spilled-neighbour", Units::OneSpilling("first,last"), EVERY_PLACEMENT;

@@ -84,7 +84,8 @@ impl<'a> Body<'a> {
                 emit!(self, "{declaration}[{len}] = {{{few}}};");
             }
             6 => {
-                table.len = self.rng.within(1024..=1400) / element.bytes();
+                let scalars = self.rng.within(260..=340);
+                table.len = scalars / element.fields.len() as u32;
                 let many = element.random_literals(table.len, &mut self.rng);
                 emit!(self, "{declaration}[{}] = {{{many}}};", table.len);
             }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use anyhow::Result;
 use cbank_binary::{Cubin, Instruction};
-use cbank_ptx::{Code, Module, Space};
+use cbank_ptx::{Code, Module, Space, Span};
 
 /// `LD` and `LDG`.
 const LOADS: [u16; 2] = [0x980, 0x981];
@@ -41,14 +41,16 @@ pub(super) fn uncached_moves(
     Ok(uncached)
 }
 
-/// The line and the text of each generic or global load.
+/// The line and the text of each generic or global load. Its guard is left off, since an original load
+/// that stays for stray reads gets a new one.
 fn data_loads(ptx: &str) -> Result<Vec<(u32, &str)>> {
     let module = Module::parse(ptx)?;
     let mut loads = Vec::new();
     for function in module.functions.iter().filter(|it| it.body.is_some()) {
         for it in Code::new(&module, function)?.instructions {
             if it.opcode.name() == "ld" && matches!(it.opcode.space(), None | Some(Space::Global)) {
-                loads.push((it.line, it.span.of(ptx)));
+                let (start, end) = (it.opcode_span.start, it.span.end);
+                loads.push((it.line, Span { start, end }.of(ptx)));
             }
         }
     }

@@ -1,0 +1,2 @@
+// The hand-tuned twin of ../device-table.cu: same input, same checksum.
+#include "rounds.cu"

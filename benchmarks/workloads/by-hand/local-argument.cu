@@ -1,0 +1,3 @@
+// The hand-tuned twin of ../local-argument.cu: same input, same checksum.
+#define BY_HAND
+#include "../local-argument.cu"
