@@ -14,7 +14,7 @@ use crate::mode::Mode;
 use crate::rewrite::Rewrite;
 
 /// Among so many kernels that only read their data, a working pass is sure to move some.
-const ENOUGH_KERNELS: usize = 15;
+const ENOUGH_KERNELS: usize = 20;
 
 /// So many of so many.
 #[derive(Clone, Copy, Debug, Default)]

@@ -165,6 +165,8 @@ fn measure(batch: &Batch, gpu: &Gpu, findings: &mut Vec<Finding>) -> Result<Vec<
 
 fn analyse(ptx: &str, block: Option<[u32; 3]>) -> Result<Plan> {
     let mut options = Options::default();
+    // Any other placement removes stack copies, and with them loads that the probes count.
+    options.place = "constant".parse()?;
     options.block = block.map(|[x, y, z]| Block::new(x, y, z)).transpose()?;
     Ok(cbank_opt::optimize_unvalidated(ptx, &options)?.plan)
 }
@@ -181,6 +183,7 @@ fn widest<'a>(plan: &'a Plan, kernel: &Kernel, line: u32) -> Option<&'a cbank_op
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::generate::Home;
 
     #[test]
     fn probes_assemble_and_cover_the_indexed_reads_of_the_plan() {
@@ -199,6 +202,25 @@ mod tests {
                 "line {}",
                 read.line
             );
+        }
+    }
+
+    #[test]
+    fn the_plan_has_a_row_for_every_probe_beside_a_stack_copy() {
+        let toolchain = crate::Toolchain::for_tests();
+        let has_copy = |kernel: &Kernel| {
+            let home = kernel.off_bank_kind().map(|it| it.home);
+            matches!(home, Some(Home::ParameterCopy | Home::ConstantCopy))
+        };
+        let kernels = (0..).map(Kernel::generate).filter(has_copy);
+        for kernel in kernels.take(40) {
+            let batch = Batch::compile(std::slice::from_ref(&kernel), &toolchain).unwrap();
+            let plan = analyse(&batch.reference_ptx, None).unwrap();
+            let (_, probes) = probe::instrument(&batch.reference_ptx).unwrap();
+            for probe in probes.iter().filter(|it| kernel.defines(&it.function)) {
+                let row = widest(&plan, &kernel, probe.line);
+                assert!(row.is_some(), "seed {}, line {}", kernel.seed, probe.line);
+            }
         }
     }
 }
