@@ -138,6 +138,7 @@ impl Compiler {
 
 fn attempt(request: &Request, options: &Options) -> Result<Compiled, Failure> {
     let mut warnings = Vec::new();
+    let parts = |it: Optimized| (Some(it.ptx).filter(|it| it != request.ptx), it.plan);
     let optimize = || match &request.backend.validator {
         Validator::Ptxas(ptxas) => match cbank_opt::optimize_with(request.ptx, options, ptxas) {
             Err(error) if is_version_mismatch(&error) => {
@@ -145,15 +146,16 @@ fn attempt(request: &Request, options: &Options) -> Result<Compiled, Failure> {
                 cbank_opt::optimize(request.ptx, options)
             }
             result => result,
-        },
-        Validator::Driver => cbank_opt::optimize(request.ptx, options),
-        Validator::None => cbank_opt::optimize_unvalidated(request.ptx, options),
+        }
+        .map(parts),
+        Validator::Driver => cbank_opt::optimize(request.ptx, options).map(parts),
+        Validator::None => tuning::preview(request.ptx, options).map(|plan| (None, plan)),
     };
     // Not even a bug in cbank may stop the user's build.
     let result = catch_unwind(AssertUnwindSafe(optimize)).map_err(|_| Failure::Panic)?;
-    let Optimized { ptx, plan, .. } = result?;
+    let (ptx, plan) = result?;
     Ok(Compiled {
-        ptx: Some(ptx).filter(|it| it != request.ptx),
+        ptx,
         plan,
         usage: None,
         warnings,

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use cbank_binary::{demangle, short_name};
 use cbank_opt::tuning::table_label;
-use cbank_opt::{Decision, Placement, Plan, PlannedRead, Rollback, Step};
+use cbank_opt::{CopySource, Decision, Placement, Plan, PlannedRead, Rollback, StackCopy, Step};
 use cbank_text::table::columns;
 use cbank_text::{count, plain};
 
-/// One row for each kernel and table, then the spills, the rollbacks and the notes.
+/// One row for each kernel and table and for each stack copy, then the spills, the rollbacks and the notes.
 pub fn table(plan: &Plan) -> String {
     let mut groups: Vec<Vec<&PlannedRead>> = Vec::new();
     let mut index_of = HashMap::new();
@@ -21,7 +21,8 @@ pub fn table(plan: &Plan) -> String {
     }
     let mut rows = vec![["kernel", "table", "pattern", "placement", "why"].map(String::from)];
     rows.extend(groups.iter().map(|reads| row(reads)));
-    let mut text = match groups.is_empty() {
+    rows.extend(plan.copies.iter().map(copy_row));
+    let mut text = match rows.len() == 1 {
         true => "no reads of constant data\n".to_owned(),
         false => columns(&rows, ..0),
     };
@@ -57,6 +58,21 @@ fn row(reads: &[&PlannedRead]) -> [String; 5] {
         pattern(read),
         placements(reads.iter().map(|read| read.placement)),
         read.reason.to_string(),
+    ]
+}
+
+fn copy_row(copy: &StackCopy) -> [String; 5] {
+    let source = match &copy.source {
+        CopySource::Parameter(position) => format!("parameter {position}"),
+        CopySource::Variable(name) => demangle(name).into(),
+        _ => "literals".to_owned(),
+    };
+    [
+        short_name(&copy.function),
+        source,
+        format!("stack copy of {} bytes", copy.bytes),
+        if copy.is_removed { "removed" } else { "kept" }.to_owned(),
+        copy.reason.to_string(),
     ]
 }
 
@@ -118,11 +134,17 @@ pub fn summary(plan: &Plan) -> String {
             placements(loads.into_values())
         ));
     }
+    match plan.copies.iter().filter(|it| it.is_removed).count() {
+        0 => {}
+        1 => parts.push("removed 1 stack copy".to_owned()),
+        copies => parts.push(format!("removed {copies} stack copies")),
+    }
     if !plan.spilled.is_empty() {
         let names: Vec<_> = plan.spilled.iter().map(|it| demangle(&it.table)).collect();
         parts.push(format!("spilled {}", names.join(", ")));
     }
-    let gave_up_reads = |it: &&Rollback| matches!(it.step, Step::Staging | Step::Moves);
+    let gave_up_reads =
+        |it: &&Rollback| matches!(it.step, Step::Staging | Step::Moves | Step::StackCopies);
     let rolled_back: BTreeSet<&String> = (plan.rollbacks.iter().filter(gave_up_reads))
         .map(|it| &it.function)
         .collect();

@@ -49,6 +49,6 @@ pub use finding::{Finding, Severity};
 pub use gap::Gap;
 pub use report::Report;
 pub use rule::Rule;
-pub use rules::{check_program, check_ptx};
+pub use rules::{check_program, check_ptx, confirm_stack_copies};
 pub use screen::{is_debug_build, needs_plan};
 pub use watch::{Run, SymbolUse, Verdict, check_trace};

@@ -2,9 +2,10 @@
 
 use memchr::memmem;
 
-/// Whether a module may have a table or an indexed read of a parameter. If not, its plan is empty.
+/// Whether a module may have a table, a stack or an indexed read of a parameter. If not, its plan is empty.
 pub fn needs_plan(ptx: &str) -> bool {
     has(ptx, ".const")
+        || has_stack(ptx)
         || memmem::find_iter(ptx.as_bytes(), "ld.param").any(|start| !reads_by_name(&ptx[start..]))
 }
 
@@ -18,7 +19,8 @@ pub fn is_debug_build(ptx: &str) -> bool {
 }
 
 pub(crate) fn has_stack(ptx: &str) -> bool {
-    has(ptx, ".local")
+    // The arguments of a call are on the stack too, if they are large.
+    has(ptx, ".local") || has(ptx, ".b8 param")
 }
 
 fn has(ptx: &str, word: &str) -> bool {

@@ -2,10 +2,9 @@
 
 use cbank_analysis::{Body, Program};
 use cbank_model::Profile;
-use cbank_ptx::{Error, Function, Instruction, InstructionId, Location, LoopId, Module, Register};
+use cbank_ptx::{Error, Instruction, InstructionId, Location, LoopId, Module, Register};
 
 use crate::finding::{Position, Severity};
-use crate::screen;
 
 pub(crate) struct Subject<'a> {
     /// The file that was checked.
@@ -39,11 +38,7 @@ impl<'a> Subject<'a> {
             .filter(|&id| functions[id].body.is_some())
             .collect();
         by_line.sort_by_key(|&id| functions[id].line);
-        let has_stack = |it: &Function| {
-            it.body
-                .is_some_and(|it| screen::has_stack(it.of(module.source)))
-        };
-        let mut wanted: Vec<bool> = functions.iter().map(has_stack).collect();
+        let mut wanted: Vec<bool> = functions.iter().map(|it| it.has_stack_data).collect();
         let follows_calls = wanted.contains(&true);
         for id in lines.filter_map(|line| function_at(module, &by_line, line)) {
             wanted[id] = true;
@@ -155,16 +150,6 @@ impl<'s, 'a> Site<'s, 'a> {
         self.body
             .readers(register)
             .map(move |id| Self { id, ..self })
-    }
-
-    /// The one instruction that gave a register the value that it has here.
-    pub fn writer_of(self, register: Register) -> Option<Self> {
-        match self.body.flow.value_before(self.id, register) {
-            cbank_ptx::Value::Assigned(id, _) => {
-                Some(Self { id, ..self }).filter(|it| it.instruction().guard.is_none())
-            }
-            _ => None,
-        }
     }
 
     /// Whether it only moves, converts or packs its operands.

@@ -1,5 +1,8 @@
 //! What the passes over one module share.
 
+use cbank_ptx::Module;
+
+use crate::assembler::assembly::Assembler;
 use crate::assembler::baseline::Baseline;
 use crate::options::Options;
 use crate::plan::Plan;
@@ -10,5 +13,23 @@ pub(crate) struct Job<'j> {
     pub profile: cbank_model::Profile,
     /// Absent if there is no assembler.
     pub baseline: Option<Baseline<'j>>,
+    /// Whether only the plan is wanted, as if validation objected to nothing.
+    pub is_preview: bool,
     pub plan: Plan,
+}
+
+impl<'j> Job<'j> {
+    pub fn new(
+        module: &Module,
+        options: &'j Options,
+        assembler: Option<&'j dyn Assembler>,
+    ) -> Self {
+        Self {
+            options,
+            profile: options.costs().for_arch(module.arch),
+            baseline: assembler.map(Baseline::new),
+            is_preview: false,
+            plan: Plan::default(),
+        }
+    }
 }

@@ -50,6 +50,7 @@ mod select;
 mod pipeline;
 mod relocate;
 mod spill;
+mod stack;
 
 pub mod tuning;
 
@@ -62,6 +63,7 @@ pub use options::block::Block;
 pub use options::place::Place;
 pub use options::{Options, Profile};
 pub use pipeline::{Optimized, optimize, optimize_module, optimize_unvalidated, optimize_with};
+pub use plan::copy::{CopyReason, CopySource, Refusal, StackCopy};
 pub use plan::note::Note;
 pub use plan::reason::Reason;
 pub use plan::{

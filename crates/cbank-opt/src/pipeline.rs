@@ -3,7 +3,6 @@
 use cbank_ptx::Module;
 
 use crate::assembler::assembly::Assembler;
-use crate::assembler::baseline::Baseline;
 use crate::assembler::driver::Driver;
 use crate::emit::lines::marked;
 use crate::error::{Error, ErrorKind};
@@ -16,7 +15,7 @@ use crate::plan::note::{Note, Remark};
 /// on its line, so that the plan can name lines of the input.
 type Pass = fn(&Module, &mut Job) -> Result<Option<String>, Error>;
 
-const PASSES: [Pass; 2] = [crate::spill::run, crate::relocate::run];
+const PASSES: [Pass; 3] = [crate::spill::run, crate::stack::run, crate::relocate::run];
 
 /// An optimized module.
 #[derive(Debug, Clone)]
@@ -74,12 +73,7 @@ pub fn optimize_module(
     options: &Options,
     assembler: Option<&dyn Assembler>,
 ) -> Result<Optimized, Error> {
-    let mut job = Job {
-        options,
-        profile: options.costs().for_arch(module.arch),
-        baseline: assembler.map(Baseline::new),
-        plan: Plan::default(),
-    };
+    let mut job = Job::new(module, options, assembler);
     let rewritten = run_passes(module, &PASSES, false, &mut job)?;
     if rewritten.is_some() && assembler.is_none() {
         job.plan.notes.push(Note(Remark::LimitsUnchecked));
@@ -89,6 +83,15 @@ pub fn optimize_module(
         ptx,
         plan: job.plan,
     })
+}
+
+/// The plan that a module would get if validation objected to nothing and confirmed no sweep.
+pub fn preview(ptx: &str, options: &Options) -> Result<Plan, Error> {
+    let module = &Module::parse(ptx)?;
+    let mut job = Job::new(module, options, None);
+    job.is_preview = true;
+    run_passes(module, &PASSES, false, &mut job)?;
+    Ok(job.plan)
 }
 
 /// Returns the finished text, unless nothing has changed.

@@ -3,4 +3,4 @@
 pub use crate::options::tuning::{
     KernelChoice, Launch, TableChoice, Tuning, kernel_names, table_label,
 };
-pub use crate::relocate::preview;
+pub use crate::pipeline::preview;

@@ -19,6 +19,8 @@ pub struct Code<'a> {
     pub instructions: Vec<Instruction<'a>>,
     /// The variables that the body declares, registers aside.
     pub locals: Vec<Variable<'a>>,
+    /// The statement that declares each of those.
+    pub local_declarations: Vec<Span>,
     source: &'a str,
     registers: Vec<(&'a str, u32)>,
     /// Where each branch can go. A label at the very end gives the number of instructions.
@@ -191,6 +193,7 @@ impl<'a> Builder<'_, 'a> {
             self.scopes.declare(&variable, symbol);
             if variable.space != Space::Register {
                 self.code.locals.push(variable);
+                self.code.local_declarations.push(statement.span);
             }
         });
     }

@@ -23,6 +23,8 @@ pub struct Function<'a> {
     pub returns: Vec<Variable<'a>>,
     /// The `.const` variables that its body declares. They take room in the bank too.
     pub constants: Vec<Variable<'a>>,
+    /// Whether its body declares local memory, or an argument of more than 16 bytes for a call.
+    pub has_stack_data: bool,
     /// The block shape that `.reqntid` demands.
     pub required_block: Option<[u32; 3]>,
     /// The extents that `.maxntid` gives. Only their product is a limit.
@@ -83,6 +85,8 @@ pub(crate) fn read_function<'a>(
             Some(Token::Punctuation(';')) => break,
             Some(Token::Punctuation('{')) => {
                 function.statements = scanner.body(line, |variable| {
+                    function.has_stack_data |= variable.space == Space::Local
+                        || (variable.space == Space::Param && variable.size > Some(16));
                     if variable.space == Space::Const {
                         function.constants.push(variable);
                     }

@@ -63,7 +63,9 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
             nvcc.compile_to_ptx(input, flags)?,
             format!("the PTX of {}", input.display()),
         );
-        let first = Backend::of_source(nvcc, input, flags)?.into_iter().next();
+        let first = Backend::of_source(nvcc, input, flags, true)?
+            .into_iter()
+            .next();
         (provenance, backend) = (Provenance::Source(input), first.unwrap_or_default().1);
         backend.relocatable |= arguments.relocatable;
     } else {

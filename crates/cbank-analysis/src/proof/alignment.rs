@@ -76,7 +76,7 @@ impl<'p, 'a> LowBits<'p, 'a> {
         (base.count >= piece.ilog2()).then_some(position)
     }
 
-    /// Whether these bits are zero in one of an instruction's sources, which is not an address.
+    /// Whether these bits are zero in one of an instruction's sources. An object's address counts as 0.
     pub fn are_clear(&mut self, at: InstructionId, source: &Operand, bits: u64) -> bool {
         let flow = &self.view.body.flow;
         let known = source

@@ -62,8 +62,9 @@ impl Extent {
         let Some(size) = table.size else {
             return extent;
         };
+        let address = &instruction.operands[1];
         let valid = Interval::up_to(i128::from(size) - i128::from(load.width));
-        let offsets = ranges.offsets(load, Iterations::All);
+        let offsets = ranges.offsets(load.instruction, address, Iterations::All);
         extent.is_inside = offsets.intersection(valid) == Some(offsets);
         let in_bank = |offsets: Interval| offsets.read_as(IntegerType::signed(32));
         extent.bytes = match in_bank(offsets).intersection(valid) {
@@ -71,7 +72,7 @@ impl Extent {
             None => 0..size,
         };
         let mut misses = |iterations| {
-            let offsets = in_bank(ranges.offsets(load, iterations));
+            let offsets = in_bank(ranges.offsets(load.instruction, address, iterations));
             offsets.intersection(valid).is_none()
         };
         // Only a bank wraps an address around.

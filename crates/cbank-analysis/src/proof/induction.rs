@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::alignment::LowBits;
 use super::condition::{self, Relation};
 use super::interval::IntegerType;
-use super::origin::is_plain_integer_arithmetic;
+use super::origin::{Origins, Root, is_plain_integer_arithmetic};
 use super::view::View;
 use crate::program::{Body, Object};
 
@@ -79,6 +79,7 @@ impl Affine {
 pub struct Inductions<'p, 'a> {
     view: View<'p, 'a>,
     pub low_bits: LowBits<'p, 'a>,
+    origins: Origins<'p, 'a>,
     counters: FxHashMap<LoopId, Option<Counter>>,
 }
 
@@ -95,8 +96,31 @@ impl<'p, 'a> Inductions<'p, 'a> {
         Self {
             view,
             low_bits: LowBits::new(view),
+            origins: Origins::new(view),
             counters: FxHashMap::default(),
         }
+    }
+
+    /// Whether an `or` adds a literal, as compilers write a sum that cannot carry.
+    pub fn is_sum(&mut self, or: InstructionId) -> bool {
+        let program = self.view.program;
+        let [source, Operand::Plain(Term::Integer(bits))] =
+            self.view.body.code.instructions[or].sources()
+        else {
+            return false;
+        };
+        // The low bits count from an object's start, so its own have to be clear too.
+        let is_aligned = |root: &Root| {
+            root.object()
+                .is_some_and(|it| program.declaration(it).align > *bits)
+        };
+        self.low_bits.are_clear(or, source, *bits)
+            && self
+                .origins
+                .of_operand(or, source)
+                .roots()
+                .iter()
+                .all(is_aligned)
     }
 
     /// The low 32 or 64 bits of a source of an instruction in the loop, if they grow by a constant step.
@@ -265,7 +289,7 @@ impl<'p, 'a> Inductions<'p, 'a> {
             ("neg", [a]) => &[(a, u64::MAX)],
             ("add", [a, b]) => &[(a, 1), (b, 1)],
             ("sub", [a, b]) => &[(a, 1), (b, u64::MAX)],
-            ("or", [a, b]) if self.low_bits.are_clear(at, a, b.integer()?) => &[(a, 1), (b, 1)],
+            ("or", [a, b]) if self.is_sum(at) => &[(a, 1), (b, 1)],
             ("shl", [a, by]) => &[(a, 1 << by.integer().filter(|&it| it < 32)?)],
             ("mul", [a, b]) => &[(a, b.integer()?)],
             ("mad", [a, b, c]) => &[(a, b.integer()?), (c, 1)],

@@ -15,7 +15,7 @@ pub enum Root {
     /// `cvta.to.const` of a generic pointer, which is how compilers pass a table to a function.
     Converted,
     /// The part of a stack frame that starts at this offset. nvcc declares one `.local` variable for
-    /// all of a function's stack, and takes each part's address with an `add` of its own.
+    /// all of a function's stack, and takes each part's address with an `add.u64` of its own.
     Slot(Object, i64),
     /// Whatever a device function's parameter at this position points to.
     Argument(u32),
@@ -146,7 +146,9 @@ impl<'p, 'a> Origins<'p, 'a> {
             ("ld", &[Operand::Address(Term::Symbol(Symbol::Param(position)), _)]) if !is_kernel => {
                 (instruction.opcode.types().next()?.1 == 8).then_some(Root::Argument(position))
             }
-            ("add", [frame, Operand::Plain(Term::Integer(start))]) => {
+            ("add", [frame, Operand::Plain(Term::Integer(start))])
+                if instruction.opcode.has("u64") =>
+            {
                 Some(Root::Slot(self.frame(id, frame, 3)?, *start as i64))
             }
             _ => None,
@@ -158,7 +160,8 @@ impl<'p, 'a> Origins<'p, 'a> {
         let View { program, body, .. } = self.view;
         if let Operand::Plain(Term::Symbol(symbol)) = *operand {
             return (self.view.object(symbol))
-                .filter(|&it| program.declaration(it).space == Space::Local);
+                .filter(|&it| program.declaration(it).space == Space::Local)
+                .filter(|&it| program.declaration(it).name.starts_with("__local_depot"));
         }
         let Value::Assigned(id, _) = body.flow.value_before(at, operand.register()?) else {
             return None;
@@ -230,6 +233,12 @@ impl Analysis for Origins<'_, '_> {
             | ("add", [Number, pointer @ Pointer(_)])
             | ("mad", [Number, Number, pointer @ Pointer(_)])
                 if is_plain =>
+            {
+                pointer.clone()
+            }
+            // Whoever relies on the offset has to show that this is a sum.
+            ("or", [pointer @ Pointer(roots), Number])
+                if is_plain && matches!(roots[..], [Root::Slot(..)]) =>
             {
                 pointer.clone()
             }

@@ -10,7 +10,6 @@ use super::induction::{Affine, Atom, Counter, Inductions};
 use super::interval::{IntegerType, Interval};
 use super::origin::{Origin, Origins};
 use super::view::View;
-use crate::load::Load;
 use crate::program::Body;
 
 /// Compilers form an address in a few steps. Whatever lies further back may be anything.
@@ -26,6 +25,9 @@ pub enum Iterations {
     First,
     /// The same with the last.
     Last,
+    /// The first of this loop alone, whether it runs the load or not.
+    FirstOf(LoopId),
+    LastOf(LoopId),
 }
 
 pub struct Ranges<'p, 'a> {
@@ -42,8 +44,8 @@ struct Query {
     conditions: Vec<Condition>,
     /// The phis whose inputs are being looked at.
     open_phis: Vec<Value>,
-    /// The load's block, and whether to look at the last iterations and not the first.
-    pinned: Option<(BlockId, bool)>,
+    /// The load's block, and the iterations to look at.
+    pinned: Option<(BlockId, Iterations)>,
     stops_at_phis: bool,
 }
 
@@ -57,22 +59,33 @@ impl<'p, 'a> Ranges<'p, 'a> {
         }
     }
 
-    /// The offsets at which a load can start. Its origin must be one table.
-    pub fn offsets(&mut self, load: &Load, iterations: Iterations) -> Interval {
-        let block = self.view.body.flow.block_of(load.instruction);
-        let is_pinned = iterations != Iterations::All;
+    /// The offsets that one of an instruction's addresses can have. Its origin must be one object.
+    pub fn offsets(
+        &mut self,
+        at: InstructionId,
+        address: &Operand,
+        iterations: Iterations,
+    ) -> Interval {
+        let Body { code, flow, .. } = self.view.body;
+        let is_skippable = code.instructions[at].guard.is_some()
+            && matches!(iterations, Iterations::First | Iterations::Last);
         self.query = Query {
             steps_left: MOST_STEPS,
-            conditions: condition::holding_at(self.view.body, load.instruction),
-            pinned: block.zip(is_pinned.then_some(iterations == Iterations::Last)),
+            conditions: condition::holding_at(self.view.body, at),
+            pinned: flow.block_of(at).zip((!is_skippable).then_some(iterations)),
             ..Query::default()
         };
-        let offset = Interval::point(load.offset.into());
-        let Some(base) = load.register() else {
-            return offset;
-        };
-        let integer = IntegerType::signed(8 * self.view.body.code.register_bytes(base).clamp(1, 8));
-        (self.register(load.instruction, base).plus(offset)).read_as(integer)
+        let bytes = address
+            .registers()
+            .next()
+            .map_or(8, |it| code.register_bytes(it));
+        (self.operand(at, address)).read_as(IntegerType::signed(8 * bytes.clamp(1, 8)))
+    }
+
+    /// Whether a source is the same number when only its low 32 bits are read, with a sign.
+    pub fn fits_in_32_bits(&mut self, at: InstructionId, source: &Operand) -> bool {
+        let values = self.offsets(at, source, Iterations::All);
+        values.intersection(IntegerType::signed(32).range()) == Some(values)
     }
 
     /// The low 32 bits of one of an instruction's sources, if they are always the same. Of an address,
@@ -226,13 +239,16 @@ impl<'p, 'a> Ranges<'p, 'a> {
         let counter = self.inductions.counter(the_loop)?;
         let (last, is_exact) = self.last_iteration(the_loop, &counter)?;
         let latch = self.inductions.latch(the_loop)?;
-        let always_runs = |&(block, _): &(BlockId, bool)| {
+        let always_runs = |block: BlockId| {
             let is_inside = flow.loops()[the_loop].contains(block);
-            is_inside && flow.dominates(block, latch) && is_exact && counter.is_only_exit
+            is_inside && flow.dominates(block, latch) && counter.is_only_exit
         };
-        let iterations = match self.query.pinned.filter(always_runs) {
-            Some((_, is_last)) => Interval::point(if is_last { last } else { 0 }),
-            None => Interval::up_to(last),
+        let iterations = match self.query.pinned.filter(|_| is_exact) {
+            Some((block, Iterations::First)) if always_runs(block) => Interval::point(0),
+            Some((block, Iterations::Last)) if always_runs(block) => Interval::point(last),
+            Some((_, Iterations::FirstOf(it))) if it == the_loop => Interval::point(0),
+            Some((_, Iterations::LastOf(it))) if it == the_loop => Interval::point(last),
+            _ => Interval::up_to(last),
         };
         let start = self.on_entry(the_loop, register)?;
         Some(start.plus(iterations.times(Interval::point(step.into()))))
@@ -311,6 +327,10 @@ impl<'p, 'a> Ranges<'p, 'a> {
         instruction.operands[0].register()?;
         if modifiers != opcode.types().count() {
             return None;
+        }
+        if opcode.name() == "or" && self.inductions.is_sum(id) {
+            let bits = Interval::point(sources[1].integer()?.into());
+            return Some(self.operand(id, &sources[0]).plus(bits));
         }
         let mut source = |at: usize| Some(self.operand(id, sources.get(at)?).read_as(source_type));
         let bits = source_type.bits;

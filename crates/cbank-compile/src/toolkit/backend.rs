@@ -51,16 +51,23 @@ impl Backend {
         })
     }
 
-    /// One for each virtual architecture that nvcc compiles a source for, in nvcc's order.
+    /// One for each virtual architecture that nvcc compiles a source for, in nvcc's order. It
+    /// validates for later GPUs too, if asked.
     pub fn of_source(
         nvcc: &Nvcc,
         source: &Path,
         flags: &[OsString],
+        for_later_gpus: bool,
     ) -> Result<Vec<(Option<Arch>, Self)>> {
         let steps = nvcc.dry_run(&[flags, &["-c".into(), source.into()]].concat())?;
         let backend = |unit: &Unit| {
             let arch = Arch::from_name(&unit.arch.to_string_lossy());
-            (arch, Self::of_unit(unit, nvcc.beside("ptxas")))
+            let native =
+                Self::of_machine_code(unit, nvcc.beside("ptxas")).filter(|_| !for_later_gpus);
+            (
+                arch,
+                native.unwrap_or_else(|| Self::of_unit(unit, nvcc.beside("ptxas"))),
+            )
         };
         Ok(steps.units.iter().map(backend).collect())
     }

@@ -8,6 +8,8 @@ mod stack_copy;
 mod table_overrun;
 mod uniform_sweep;
 
+pub use stack_copy::confirm_stack_copies;
+
 use cbank_binary::Layout;
 use cbank_opt::{Options, Placement, Plan, PlannedRead};
 use cbank_ptx::Module;

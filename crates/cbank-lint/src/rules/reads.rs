@@ -47,7 +47,11 @@ pub(super) fn groups<'s, 'a>(
     let mut groups: BTreeMap<_, Vec<Read>> = BTreeMap::new();
     let mut loop_lines = BTreeMap::new();
     for read in plan.reads.iter().filter(|read| concerns(read)) {
-        let Some(site) = subject.site(read.line, is_load) else {
+        // A read of the stack reaches the bank only once its copy is removed.
+        let Some(site) = subject
+            .site(read.line, is_load)
+            .filter(|it| is_load(it.instruction()))
+        else {
             continue;
         };
         let position = subject.position(site);

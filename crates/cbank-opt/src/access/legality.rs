@@ -87,15 +87,20 @@ impl<'p, 'a> Legality<'p, 'a> {
         line.map_or(Ok(()), |line| Err(Obstacle::NotUnderstood { line }))
     }
 
+    /// Whether any pass may rewrite a function.
+    pub fn can_change(&self, function: FunctionId) -> Result<(), Obstacle> {
+        require(!self.program.module.debug, Obstacle::DebugBuild)?;
+        self.understood(Some(function))?;
+        require(
+            !self.beside_recursion.contains(function),
+            Obstacle::Recursion,
+        )
+    }
+
     /// Whether a read can leave the bank, which takes its generic address.
     pub fn can_move(&self, read: &Access) -> Result<(), Obstacle> {
-        require(!self.program.module.debug, Obstacle::DebugBuild)?;
-        self.understood(Some(read.function))?;
+        self.can_change(read.function)?;
         self.conversion(read.load.space)?;
-        require(
-            !self.beside_recursion.contains(read.function),
-            Obstacle::Recursion,
-        )?;
         let code = &self.program.body(read.function).code;
         let bytes = read
             .load

@@ -208,6 +208,16 @@ impl Machine {
         }
     }
 
+    /// Whether a function has a stack frame anywhere, or the assembler does not say.
+    pub fn may_have_frame(&self, function: &str) -> bool {
+        let mut frames = self
+            .units
+            .values()
+            .filter_map(|it| it.frames.get(function))
+            .peekable();
+        frames.peek().is_none() || frames.any(|&bytes| bytes > 0)
+    }
+
     /// The kernels or functions in which a line became floating-point arithmetic.
     pub fn units_with_arithmetic(&self, line: u32) -> impl Iterator<Item = &Unit> {
         let names = self.arithmetic_units.get(&line).into_iter().flatten();

@@ -3,7 +3,7 @@
 use cbank_analysis::Body;
 use cbank_analysis::proof::{Origin, Origins};
 use cbank_binary::REWRITE_MARKER;
-use cbank_ptx::{Edits, Instruction, InstructionId, Module, Operand, Register, Space};
+use cbank_ptx::{Edits, Instruction, InstructionId, Module, Operand, Register, Space, Span, Term};
 
 /// With a number after it, the predicate that is true where a guard passes.
 pub(crate) const GUARD_PREDICATE: &str = "%cbank_in";
@@ -20,6 +20,12 @@ impl Lines {
 
     pub fn on_one_line(self) -> String {
         self.0.replace("\n\t", " ")
+    }
+
+    /// Puts them in the place of a statement, whose line breaks stay.
+    pub fn replace(self, module: &Module, statement: Span, edits: &mut Edits) {
+        let line_breaks: String = statement.of(module.source).matches('\n').collect();
+        edits.replace(statement, self.on_one_line() + &line_breaks);
     }
 }
 
@@ -86,6 +92,60 @@ pub(crate) fn load_opcode(load: &Instruction, qualifiers: &str) -> String {
     kept.fold(format!("ld{qualifiers}"), |opcode, modifier| {
         opcode + "." + modifier
     })
+}
+
+/// Where a load reads from now: `[base+offset]`, with qualifiers such as `.shared`.
+#[derive(Clone, Copy)]
+pub(crate) struct Target<'t> {
+    pub qualifiers: &'t str,
+    pub base: &'t str,
+    pub offset: i64,
+}
+
+/// Repeats a load from a target. A list of results is read `piece` bytes at a time.
+pub(crate) fn load_in_pieces(
+    body: &Body,
+    load: &Instruction,
+    target: Target,
+    piece: u32,
+    code: &mut Lines,
+) {
+    let (
+        Target {
+            qualifiers,
+            base,
+            offset,
+        },
+        guard,
+    ) = (target, guard_of(body, load));
+    let (element, bytes) = load.opcode.types().next().expect("a load has a type");
+    let name = |term| match term {
+        Term::Register(register) => body.code.register_name(register),
+        _ => "_",
+    };
+    let Operand::List(results) = &load.operands[0] else {
+        let (opcode, result) = (
+            load_opcode(load, qualifiers),
+            body.code.operand_text(load, 0),
+        );
+        return emit!(code, "{guard}{opcode} {result}, [{base}+{offset}];");
+    };
+    let results: Vec<&str> = results.iter().copied().map(name).collect();
+    let offsets = (0..).map(|index: i64| offset.wrapping_add(index * i64::from(piece)));
+    for (results, offset) in results.chunks((piece / bytes) as usize).zip(offsets) {
+        let (shape, results) = match results {
+            _ if results.iter().all(|&it| it == "_") => continue,
+            [one] => (String::new(), (*one).to_owned()),
+            _ => (
+                format!(".v{}", results.len()),
+                format!("{{{}}}", results.join(", ")),
+            ),
+        };
+        emit!(
+            code,
+            "{guard}ld{qualifiers}{shape}.{element} {results}, [{base}+{offset}];"
+        );
+    }
 }
 
 /// The edits that mark a module as rewritten, unless it is marked already.

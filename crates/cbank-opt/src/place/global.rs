@@ -16,8 +16,7 @@ use cbank_ptx::{Operand, Register};
 use rustc_hash::FxHashSet;
 
 use crate::access::kernel::Access;
-use crate::emit::lines::{Lines, cached, emit, shadow_instruction, space_name};
-use crate::place::loads::Target;
+use crate::emit::lines::{Lines, Target, cached, emit, shadow_instruction, space_name};
 use crate::place::method::{Method, Source};
 use crate::place::rewriter::Rewriter;
 

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use cbank_analysis::{Body, Load};
-use cbank_ptx::{Edits, InstructionId, Term};
+use cbank_ptx::{Edits, InstructionId};
 use rustc_hash::FxHashMap;
 
-use crate::emit::lines::{Lines, emit, guard_of, load_opcode};
+use crate::emit::lines::{Lines, Target, emit, load_in_pieces, load_opcode};
 use crate::place::moves::Merge;
 
 /// What a guard provides for one load.
@@ -23,14 +23,6 @@ pub(crate) struct Loads<'l, 'a> {
     /// Each merged load's merge, and its place in it.
     merged: FxHashMap<InstructionId, (&'l Merge, usize)>,
     pub guarded: BTreeMap<InstructionId, Guarded>,
-}
-
-/// Where a load reads from now: `[base+offset]`, with qualifiers such as `.shared`.
-#[derive(Clone, Copy)]
-pub(crate) struct Target<'t> {
-    pub qualifiers: &'t str,
-    pub base: &'t str,
-    pub offset: i64,
 }
 
 /// The family of registers that a merge loads.
@@ -63,7 +55,14 @@ impl<'l, 'a> Loads<'l, 'a> {
     pub fn retarget(&self, load: &Load, target: Target, piece: u32, edits: &mut Edits) {
         let edit = |edits: &mut Edits| match self.merged.get(&load.instruction) {
             Some(&(merge, place)) => self.merge(load, (merge, place), target, edits),
-            None if piece < load.width => self.split(load, target, piece, edits),
+            None if piece < load.width => {
+                let (instruction, mut code) = (
+                    &self.body.code.instructions[load.instruction],
+                    Lines::default(),
+                );
+                load_in_pieces(self.body, instruction, target, piece, &mut code);
+                edits.replace(instruction.span, code.0.trim_end());
+            }
             None => self.redirect(load, target, edits),
         };
         // The second version of guarded code keeps the original load.
@@ -127,48 +126,6 @@ impl<'l, 'a> Loads<'l, 'a> {
             );
         }
         self.supply(load, &format!("{registers}{place}"), edits);
-    }
-
-    /// Replaces a vector load by several narrower ones.
-    fn split(
-        &self,
-        load: &Load,
-        Target {
-            qualifiers,
-            base,
-            offset,
-        }: Target,
-        piece: u32,
-        edits: &mut Edits,
-    ) {
-        let instruction = &self.body.code.instructions[load.instruction];
-        let (element, bytes) = instruction
-            .opcode
-            .types()
-            .next()
-            .expect("a load with a width has a type");
-        let name = |term| match term {
-            Term::Register(register) => self.body.code.register_name(register),
-            _ => "_",
-        };
-        let results: Vec<&str> = instruction.operands[0].terms().map(name).collect();
-        let (guard, mut code) = (guard_of(self.body, instruction), Lines::default());
-        let offsets = (0..).map(|index: i64| offset.wrapping_add(index * i64::from(piece)));
-        for (results, offset) in results.chunks((piece / bytes) as usize).zip(offsets) {
-            let (shape, results) = match results {
-                _ if results.iter().all(|&it| it == "_") => continue,
-                [one] => (String::new(), (*one).to_owned()),
-                _ => (
-                    format!(".v{}", results.len()),
-                    format!("{{{}}}", results.join(", ")),
-                ),
-            };
-            emit!(
-                code,
-                "{guard}ld{qualifiers}{shape}.{element} {results}, [{base}+{offset}];"
-            );
-        }
-        edits.replace(instruction.span, code.0.trim_end());
     }
 
     /// Replaces a load of a [whole register](Load::whole_register) by a move from another.

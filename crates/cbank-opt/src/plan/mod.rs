@@ -1,5 +1,6 @@
 //! The account of what was done with each read, and why.
 
+pub(crate) mod copy;
 pub(crate) mod note;
 pub(crate) mod reason;
 
@@ -10,6 +11,7 @@ use cbank_binary::demangle;
 use cbank_model::Placement;
 use serde::{Deserialize, Serialize};
 
+use crate::plan::copy::StackCopy;
 use crate::plan::note::Note;
 use crate::plan::reason::{Harm, Reason};
 
@@ -21,6 +23,8 @@ pub struct Plan {
     /// A kernel's reads of its own parameters by name are left out. Indexed reads of `__device__` tables
     /// are listed only where staging is asked for, or a kernel of the module is tuned.
     pub reads: Vec<PlannedRead>,
+    /// The constant data that the input copies to the stack.
+    pub copies: Vec<StackCopy>,
     /// The tables that left the bank.
     pub spilled: Vec<Spilled>,
     /// What was tried and given up, in the order in which that happened.
@@ -109,6 +113,8 @@ pub enum Step {
     Staging,
     /// All its moves.
     Moves,
+    /// The removal of its stack copies, which stands apart from the others.
+    StackCopies,
 }
 
 impl fmt::Display for Rollback {
@@ -118,6 +124,7 @@ impl fmt::Display for Rollback {
             Step::SharedGuards => "shared range tests",
             Step::Staging => "staging",
             Step::Moves => "the moves",
+            Step::StackCopies => "the removal of stack copies",
         };
         write!(
             formatter,

@@ -13,17 +13,15 @@ use cbank_ptx::Module;
 use crate::access::collect::collect_accesses;
 use crate::access::kernel::Access;
 use crate::access::legality::Legality;
-use crate::emit::registers::RegisterLimits;
 use crate::error::{Error, ErrorKind};
 use crate::job::Job;
 use crate::options::Options;
 use crate::options::place::Place;
-use crate::plan::Plan;
 use crate::plan::note::{Note, Remark};
 use crate::relocate::report::{recommend_fast, record};
 use crate::relocate::rollback::Rollbacks;
+use crate::select::Selector;
 use crate::select::sweep::Sweeps;
-use crate::select::{Restrictions, Selector};
 use crate::validate::validator::Validator;
 
 pub(crate) fn run(module: &Module, job: &mut Job) -> Result<Option<String>, Error> {
@@ -43,11 +41,7 @@ pub(crate) fn run(module: &Module, job: &mut Job) -> Result<Option<String>, Erro
         sweeps,
     };
     let mut rollbacks = Rollbacks::new(program, job.baseline.is_some());
-    let mut validator = Validator {
-        program,
-        is_linked: legality.is_relocatable(),
-        limits: RegisterLimits::new(),
-    };
+    let mut validator = Validator::new(program, job);
     let (attempt, ptx) = loop {
         let attempt = rollbacks.attempt(selector);
         if attempt.selection.moves.is_empty() {
@@ -81,26 +75,4 @@ fn resolve<'m, 'a>(module: &'m Module<'a>, options: &Options) -> Result<Program<
         true => Program::with_device_tables(module)?,
         false => Program::for_reads(module)?,
     })
-}
-
-/// The plan that the reads would get if validation objected to nothing and confirmed no sweep.
-pub fn preview(ptx: &str, options: &Options) -> Result<Plan, Error> {
-    let module = Module::parse(ptx)?;
-    let profile = &options.costs().for_arch(module.arch);
-    let program = &resolve(&module, options)?;
-    let kernels = &collect_accesses(program, options, profile);
-    let selector = Selector {
-        program,
-        kernels,
-        legality: &Legality::new(program, options),
-        profile,
-        sweeps: Sweeps::find(program, kernels, options.costs(), None)?,
-    };
-    let mut plan = Plan::default();
-    record(
-        &selector,
-        &selector.select(&Restrictions::default()),
-        &mut plan,
-    );
-    Ok(plan)
 }

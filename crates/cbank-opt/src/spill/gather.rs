@@ -35,11 +35,7 @@ pub(crate) fn guard_strays(program: &Program, spill: &Spill, strays: &Strays, ed
         emitter.shadow_addresses(reads[0].function, reads, edits);
         for read in reads {
             let span = program.instruction(read.site()).span;
-            let line_breaks = span
-                .of(program.module.source)
-                .matches('\n')
-                .collect::<String>();
-            edits.replace(span, emitter.read(read).on_one_line() + &line_breaks);
+            emitter.read(read).replace(program.module, span, edits);
         }
     }
 }

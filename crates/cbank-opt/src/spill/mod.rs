@@ -15,7 +15,6 @@ use cbank_ptx::Module;
 use crate::access::collect::collect_accesses;
 use crate::assembler::machine::assemble;
 use crate::emit::constraints::Constraints;
-use crate::emit::registers::RegisterLimits;
 use crate::error::{Error, ErrorKind};
 use crate::job::Job;
 use crate::plan::note::{Note, Remark};
@@ -50,11 +49,7 @@ pub(crate) fn run(module: &Module, job: &mut Job) -> Result<Option<String>, Erro
     let rewrite = SpillRewrite::new(program, uses, spill, strays);
 
     let (ptx, machines) = if has_own_build {
-        let mut validator = Validator {
-            program,
-            is_linked,
-            limits: RegisterLimits::new(),
-        };
+        let mut validator = Validator::new(program, job);
         let validated = validator.validate(&rewrite, job.baseline.as_mut(), false)?;
         for violation in validated.violations {
             job.plan.notes.push(tolerate(program, violation)?);

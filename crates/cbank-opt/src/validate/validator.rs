@@ -11,6 +11,7 @@ use crate::emit::constraints::Constraints;
 use crate::emit::pins::Pins;
 use crate::emit::registers::RegisterLimits;
 use crate::error::{Error, ErrorKind};
+use crate::job::Job;
 use crate::validate::compare::{compare, outgrown_caller, standing_limit};
 use crate::validate::rounding::Rounding;
 use crate::validate::unassembled::without_assembler;
@@ -38,12 +39,22 @@ pub(crate) struct Validated {
 
 pub(crate) struct Validator<'v, 'a> {
     pub program: &'v Program<'v, 'a>,
-    pub is_linked: bool,
+    is_linked: bool,
+    is_preview: bool,
     /// The limits that earlier attempts needed.
     pub limits: RegisterLimits,
 }
 
-impl Validator<'_, '_> {
+impl<'v, 'a> Validator<'v, 'a> {
+    pub fn new(program: &'v Program<'v, 'a>, job: &Job) -> Self {
+        Self {
+            program,
+            is_linked: job.options.is_relocatable(program.module),
+            is_preview: job.is_preview,
+            limits: RegisterLimits::new(),
+        }
+    }
+
     /// The changed functions whose code can be in this one's.
     pub fn changed_within(&self, function: FunctionId, changes: &BlockSplits) -> Vec<FunctionId> {
         let mut functions = self.program.possible_callees(function);
@@ -66,7 +77,7 @@ impl Validator<'_, '_> {
         let affected: Vec<FunctionId> = program
             .bodies()
             .map(|it| it.0)
-            .filter(|&id| is_affected(id))
+            .filter(|&id| !self.is_preview && is_affected(id))
             .collect();
         let mut constraints = Constraints {
             limits: self.limits.clone(),

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
-use cbank_binary::{Arch, Entry, EntryKind, Layout, Unit};
+use cbank_binary::{Arch, Cubin, Entry, EntryKind, Layout, Unit};
 use cbank_compile::inputs::{Build, Input, describe, origin};
 use cbank_compile::plan_file::{Provenance, Usage};
 use cbank_compile::toolkit::{Backend, Nvcc};
 use cbank_compile::{Compiled, Compiler, Failure, OnFailure, Request, files};
-use cbank_lint::{Bank, Finding, Gap};
+use cbank_lint::{Bank, Finding, Gap, Rule};
 use cbank_opt::ErrorKind;
 use log::warn;
 use rayon::prelude::*;
@@ -122,12 +122,20 @@ fn check_unit(
         };
         check_ptx(&origin, &name, &request, compiler)
     };
-    let modules = match &input.build {
+    let mut modules: Vec<Checked> = match &input.build {
         Some(build) => check_build(input, build, compiler)?,
         None => (ptx.par_iter())
             .map(|entry| check_entry(entry).with_context(|| describe(index, unit, entry)))
             .collect::<Result<_>>()?,
     };
+    let mut findings = modules.iter().flat_map(|it| &it.findings);
+    if findings.any(|it| it.rule == Rule::StackCopy) {
+        let images = (cubins.iter().map(|it| it.bytes())).collect::<Result<Vec<_>, _>>()?;
+        let cubins = (images.iter().map(|it| Cubin::parse(it))).collect::<Result<Vec<_>, _>>()?;
+        for module in &mut modules {
+            cbank_lint::confirm_stack_copies(&mut module.findings, &cubins);
+        }
+    }
     // A cubin has the same layout as its PTX, and is much quicker to read.
     let laid_out = if cubins.is_empty() { &ptx } else { &cubins };
     let layouts = (laid_out.par_iter())
@@ -144,7 +152,7 @@ fn check_unit(
 
 /// Checks a source's PTX with the ptxas lines of its own build, as `cbank nvcc` would plan it.
 fn check_build(input: &Input, build: &Build, compiler: &Compiler) -> Result<Vec<Checked>> {
-    let backends = Backend::of_source(&Nvcc::find()?, input.path, build.flags)?;
+    let backends = Backend::of_source(&Nvcc::find()?, input.path, build.flags, false)?;
     let (origin, unknown) = (input.path.to_string_lossy(), Backend::default());
     let check = |path: &std::path::PathBuf| {
         let ptx = &files::read_ptx(path)?;

@@ -13,9 +13,9 @@ use cbank_analysis::{Body, Load};
 use cbank_ptx::{Edits, InstructionId, Operand, Register, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::emit::lines::{Lines, emit, guard_of};
+use crate::emit::lines::{Lines, Target, emit, guard_of};
 use crate::place::indices::Indices;
-use crate::place::loads::{Loads, Target};
+use crate::place::loads::Loads;
 use crate::place::rewriter::Rewriter;
 use crate::place::staging::layout::{Rows, Staging};
 use crate::place::staging::quartet::emit_quartet;

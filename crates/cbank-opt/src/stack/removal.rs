@@ -1,0 +1,240 @@
+//! Decides whether a stack copy that never changes can go, and how its readers then reach the source.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cbank_analysis::proof::{Contents, Origin, Ranges, Slot, Stores, Trace, View, trace_arguments};
+use cbank_analysis::{FunctionId, Site};
+use cbank_model::Profile;
+use cbank_ptx::{InstructionId, Space};
+
+use crate::access::legality::Legality;
+use crate::plan::copy::{CopyReason, Objection};
+use crate::plan::reason::Obstacle;
+
+pub(super) struct Removal {
+    pub function: FunctionId,
+    pub slot: Slot,
+    pub contents: Contents,
+    /// The space of the source.
+    pub space: Space,
+    /// Whether the slot's addresses become generic ones, and not addresses in that space.
+    pub is_generic: bool,
+    /// The most that a load of the source may ask for.
+    pub alignment: u32,
+    /// Each index that is added to a local address and may have wrapped in 32 bits, with its operand's number.
+    pub wrapping: Vec<(Site, usize)>,
+    /// The instructions of callees that take the slot's address for a local one.
+    pub in_callees: BTreeSet<Site>,
+}
+
+impl Removal {
+    /// The functions that it changes.
+    pub fn functions(&self) -> impl Iterator<Item = FunctionId> {
+        let in_callees = self.in_callees.iter().map(|site| site.0);
+        in_callees.chain([self.function])
+    }
+}
+
+pub(super) struct Planner<'p, 'a> {
+    legality: &'p Legality<'p, 'a>,
+    profile: Profile,
+    arguments: BTreeMap<FunctionId, BTreeMap<u32, Trace>>,
+}
+
+fn illegal(obstacle: Obstacle) -> CopyReason {
+    Objection::Illegal(obstacle).into()
+}
+
+impl<'p, 'a> Planner<'p, 'a> {
+    pub fn new(legality: &'p Legality<'p, 'a>, profile: Profile) -> Self {
+        let arguments = BTreeMap::new();
+        Self {
+            legality,
+            profile,
+            arguments,
+        }
+    }
+
+    pub fn plan(
+        &mut self,
+        ranges: &mut Ranges,
+        stores: &mut Stores,
+        slot: Slot,
+    ) -> Result<Removal, CopyReason> {
+        let View {
+            program,
+            function,
+            body,
+            ..
+        } = ranges.view;
+        let contents = slot.contents.clone().map_err(|_| CopyReason::Written)?;
+        self.legality.can_change(function).map_err(illegal)?;
+        let is_passed = !slot.trace.passes.is_empty();
+        if !is_passed && slot.loads.iter().all(|load| load.offset.is_some()) {
+            return Err(CopyReason::InRegisters);
+        }
+        let (space, alignment) = match contents {
+            Contents::Literals(_) => (Space::Global, program.declaration(slot.frame).align),
+            Contents::Copy { object, distance } => {
+                let source = program.declaration(object);
+                (
+                    source.space,
+                    1 << (source.align | distance as u64).trailing_zeros(),
+                )
+            }
+        };
+        let is_generic =
+            is_passed || (space != Space::Global && self.is_read_often(ranges.view, &slot));
+        match self.legality.conversion(if space == Space::Param {
+            space
+        } else {
+            Space::Const
+        }) {
+            Err(obstacle) if is_passed || program.module.address_bits != 64 => {
+                return Err(illegal(obstacle));
+            }
+            Err(_) if is_generic => return Err(Objection::SmallGain.into()),
+            _ => {}
+        }
+        let mut removal = Removal {
+            function,
+            contents,
+            space,
+            is_generic,
+            alignment: alignment.min(16) as u32,
+            wrapping: Vec::new(),
+            in_callees: BTreeSet::new(),
+            slot,
+        };
+        for &at in &removal.slot.trace.derivations {
+            if body.code.instructions[at].opcode.name() == "or" && !ranges.inductions.is_sum(at) {
+                return Err(CopyReason::Irregular);
+            }
+        }
+        // A vector can be read piece by piece, but not a number.
+        let element = |at: InstructionId| {
+            body.code.instructions[at]
+                .opcode
+                .types()
+                .next()
+                .map_or(u32::MAX, |it| it.1)
+        };
+        let can_split = |at: InstructionId| {
+            let instruction = &body.code.instructions[at];
+            let width = instruction.opcode.access_bytes().unwrap_or(u32::MAX);
+            width <= removal.alignment
+                || (element(at) <= removal.alignment
+                    && instruction.operands[0].register().is_none())
+        };
+        if !removal.slot.loads.iter().all(|load| can_split(load.at)) {
+            return Err(illegal(Obstacle::Misaligned));
+        }
+        if is_passed {
+            self.follow_into_callees(stores, &mut removal)?;
+        }
+        Ok(removal)
+    }
+
+    /// An indexed read of the bank takes a cycle more than one of the stack or of the data cache, and
+    /// each word that is copied takes a cycle. So the bank is the better source only for few reads.
+    fn is_read_often(&self, View { body, .. }: View, slot: &Slot) -> bool {
+        let executions = |at| {
+            let loops = body
+                .flow
+                .block_of(at)
+                .map_or(0, |it| body.flow.loops_around(it).count());
+            self.profile.caution.assumed_trip_count.powi(loops as i32)
+        };
+        let indexed = slot.loads.iter().filter(|load| load.offset.is_none());
+        let lost = self.profile.constant_pass_cycles - self.profile.global_uniform_cycles;
+        let words = slot.fill.map_or(0, |it| it.bytes / 4);
+        indexed.map(|load| executions(load.at)).sum::<f64>() * lost
+            > words as f64 * self.profile.global_uniform_cycles
+    }
+
+    /// A generic load serves every caller, so a callee that took its pointer for a local one needs no copy.
+    fn follow_into_callees(
+        &mut self,
+        stores: &mut Stores,
+        removal: &mut Removal,
+    ) -> Result<(), CopyReason> {
+        let program = self.legality.program;
+        let mut pending = Vec::from_iter(
+            removal
+                .slot
+                .trace
+                .passes
+                .iter()
+                .map(|&(_, callee, position)| (callee, position)),
+        );
+        let mut seen = BTreeSet::from_iter(pending.iter().copied());
+        while let Some((callee, position)) = pending.pop() {
+            self.legality.can_change(callee).map_err(illegal)?;
+            // A pointer within a struct may be read again from a copy of that struct.
+            if program
+                .function(callee)
+                .params
+                .get(position as usize)
+                .and_then(|it| it.size)
+                != Some(8)
+            {
+                return Err(CopyReason::Escapes);
+            }
+            let view = View::of_memory(program, callee);
+            let traces = self
+                .arguments
+                .entry(callee)
+                .or_insert_with(|| trace_arguments(view, stores));
+            let Some(trace) = traces.get(&position) else {
+                continue;
+            };
+            let opcode = |at: &InstructionId| view.body.code.instructions[*at].opcode;
+            if trace.hindrance.is_some()
+                || trace.derivations.iter().any(|at| opcode(at).name() == "or")
+            {
+                return Err(CopyReason::Irregular);
+            }
+            if trace.loads.iter().any(|at| {
+                opcode(at)
+                    .access_bytes()
+                    .is_none_or(|it| it > removal.alignment)
+            }) {
+                return Err(illegal(Obstacle::Misaligned));
+            }
+            let local = trace
+                .loads
+                .iter()
+                .chain(&trace.derivations)
+                .filter(|at| opcode(at).space().is_some());
+            let local: Vec<Site> = local.map(|&at| (callee, at)).collect();
+            if !local.is_empty() {
+                removal
+                    .wrapping
+                    .extend(wrapping_indices(&mut Ranges::new(view), trace));
+            }
+            removal.in_callees.extend(local);
+            let onward = trace
+                .passes
+                .iter()
+                .map(|&(_, callee, position)| (callee, position));
+            pending.extend(onward.filter(|&it| seen.insert(it)));
+        }
+        Ok(())
+    }
+}
+
+/// A local address has 32 bits, so an unsigned index that has wrapped below zero still works there.
+fn wrapping_indices(ranges: &mut Ranges, trace: &Trace) -> Vec<(Site, usize)> {
+    let (View { function, body, .. }, mut found) = (ranges.view, Vec::new());
+    for &at in &trace.derivations {
+        let instruction = &body.code.instructions[at];
+        let mut sources = (1..).zip(instruction.sources());
+        let index = sources.find(|(_, it)| ranges.origins.of_operand(at, it) == Origin::Number);
+        if let ("add" | "sub" | "mad", Some((operand, index))) = (instruction.opcode.name(), index)
+            && (instruction.opcode.name() == "mad" || !ranges.fits_in_32_bits(at, index))
+        {
+            found.push(((function, at), operand));
+        }
+    }
+    found
+}
