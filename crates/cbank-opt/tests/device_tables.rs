@@ -75,18 +75,80 @@ fn device_tables_get_the_layouts_of_constant_ones() {
         let path = repository_path(&format!("benchmarks/workloads/{name}.cu"));
         let constant = compile_to_ptx(&path, &["-arch=sm_90"]);
         let device = constant.replace(".const", ".global");
-        for place in ["fast", "shared", "banked"] {
+        for place in ["shared", "banked"] {
             let [constant, device] = [&constant, &device].map(|it| checked(it, &options(place)));
             assert!(!device.plan.shared_bytes.is_empty(), "{name} {place}");
             assert_eq!(
                 device.plan.shared_bytes, constant.plan.shared_bytes,
                 "{name} {place}"
             );
-            for text in ["ld.shared", "dp4a", "%cbank_swap"] {
+            for text in ["dp4a", "%cbank_swap"] {
                 let [a, b] = [&device, &constant].map(|it| it.ptx.matches(text).count());
                 assert_eq!(a, b, "{name} {place} {text}");
             }
         }
+    }
+}
+
+#[test]
+fn under_fast_uniform_reads_join_a_staging_and_never_start_one() {
+    let path = repository_path("benchmarks/workloads/rounds.cu");
+    let ptx = compile_to_ptx(&path, &["-arch=sm_90"]).replace(".const", ".global");
+    let optimized = checked(&ptx, &options("fast"));
+    for read in &optimized.plan.reads {
+        assert_eq!(
+            read.placement,
+            if read.addresses.likely > 1 {
+                Banked
+            } else {
+                Shared
+            }
+        );
+    }
+    assert_eq!(optimized.ptx.matches("ld.shared.v4").count(), 1);
+    let uniform = ADDRESS.replace("%r2", "%r5");
+    let body = format!(
+        "mov.u32 %r5, 0; more: {uniform} {LOAD} add.s32 %r5, %r5, 1; setp.lt.u32 %p0, %r5, 4000; @%p0 bra more;"
+    );
+    let ptx = module(DATA, &body);
+    assert_eq!(checked(&ptx, &options("fast")).ptx, ptx);
+}
+
+#[test]
+fn reads_of_a_ring_are_merged_only_if_it_cannot_wrap_between_them() {
+    for (counter, steps, masks, vectors) in [
+        ("shl.b32 %r5, %r1, 2;", [0, 1, 2, 3], [15; 4], [1, 0]),
+        (
+            "shl.b32 %r5, %r1, 2;",
+            [3, 1, 0, 2],
+            [15, 13, 12, 14],
+            [1, 0],
+        ),
+        ("shl.b32 %r5, %r1, 1;", [0, 1, 2, 3], [15; 4], [0, 1]),
+        ("shl.b32 %r5, %r1, 2;", [1, 2, 3, 4], [15; 4], [0, 1]),
+        (
+            "shl.b32 %r5, %r1, 2;",
+            [0, 1, 2, 3],
+            [15, 31, 63, 127],
+            [0, 0],
+        ),
+        ("shl.b32 %r5, %r1, 2;", [0, 1, 2, 3], [14; 4], [0, 0]),
+        ("mov.u32 %r5, %r1;", [0, 1, 2, 3], [15; 4], [0, 0]),
+    ] {
+        let read = |(step, mask)| {
+            format!(
+                "add.s32 %r6, %r5, {step}; and.b32 %r6, %r6, {mask}; mul.wide.u32 %rd5, %r6, 4;
+                add.s64 %a, %rd4, %rd5; ld.global.u32 %r7, [%a]; mad.lo.u32 %v, %v, 3, %r7;"
+            )
+        };
+        let reads: String = steps.into_iter().zip(masks).map(read).collect();
+        let ptx = module(
+            DATA,
+            &format!("mov.u32 %v, 0; mov.u64 %rd4, data; {counter} {reads}"),
+        );
+        let rewritten = checked(&ptx, &options("shared")).ptx;
+        let found = [4, 2].map(|it| rewritten.matches(&format!("ld.shared.v{it}")).count());
+        assert_eq!(found, vectors, "{counter} {steps:?} {masks:?}");
     }
 }
 

@@ -14,6 +14,7 @@ mod lookup;
 mod origin;
 mod provenance;
 mod range;
+mod ring;
 mod stores;
 mod view;
 
@@ -28,5 +29,6 @@ pub use lookup::Lookup;
 pub use origin::{Origin, Origins, Root, converts_to_bank};
 pub use provenance::Given;
 pub use range::Ranges;
+pub use ring::Ring;
 pub use stores::{Effect, Stores};
 pub use view::View;

@@ -58,6 +58,11 @@ impl Access {
         }
     }
 
+    /// Whether it reads a device table at one address a warp.
+    pub fn is_uniform_device_read(&self) -> bool {
+        self.home() == Placement::Global && self.addresses.likely == 1
+    }
+
     /// Whether it has to see what its own grid writes. A bank is read-only, and `.nc` promises as much.
     pub fn is_coherent(&self, program: &Program) -> bool {
         self.load.space == Space::Global && !program.instruction(self.site()).opcode.has("nc")

@@ -6,8 +6,9 @@
 use std::collections::BTreeMap;
 
 use cbank_analysis::Load;
-use cbank_analysis::proof::{LowBits, Origins, View};
+use cbank_analysis::proof::{LowBits, Origins, Ring, View};
 use cbank_model::Placement;
+use cbank_ptx::Space;
 
 use crate::access::legality::Legality;
 use crate::place::moves::{FunctionMoves, Merge, Widening};
@@ -47,16 +48,25 @@ pub(crate) fn widen(
                 (load.register(), load.whole_register(&body.code))
             {
                 let at = load.instruction;
+                let test = moves.guards.test_of(at);
+                // A device table has no constant cache to take a warp's uniform reads off shared memory.
+                let may_be_ring = load.space == Space::Global && test.is_none();
+                let ring = may_be_ring
+                    .then(|| Ring::of(body, &mut low_bits, &load))
+                    .flatten();
+                // A ring's start has to be the table's address, so that its counter is a number.
+                let ring = ring.filter(|it| origins.of(it.0.start).sole_object().is_some());
                 let key = (
                     body.flow.block_of(at),
-                    body.flow.value_before(at, base),
+                    ring.map_or(body.flow.value_before(at, base), |it| it.0.start),
+                    ring.map(|it| it.0),
                     width,
-                    moves.guards.test_of(at),
+                    test,
                 );
                 by_base
                     .entry(key)
                     .or_default()
-                    .entry(load.offset)
+                    .entry(ring.map_or(load.offset, |it| it.1))
                     .or_insert(load);
             }
         }
@@ -69,7 +79,7 @@ pub(crate) fn widen(
                 true => COPY_ALIGNMENT,
                 false => declared,
             };
-            let loads: Vec<Load> = by_offset.into_values().collect();
+            let loads = Vec::from_iter(by_offset);
             for merge in merges(&loads, alignment, &mut low_bits) {
                 if !is_copy && merge.0.len() as u64 * u64::from(merge.0[0].width) > declared {
                     widening.realigned.insert(table);
@@ -81,14 +91,14 @@ pub(crate) fn widen(
     widening
 }
 
-/// Takes loads of one width from one base, in the order of their offsets.
-fn merges(mut loads: &[Load], alignment: u64, low_bits: &mut LowBits) -> Vec<Merge> {
+/// Takes loads of one width from one base, each with its offset from that and in that order.
+fn merges(mut loads: &[(i64, Load)], alignment: u64, low_bits: &mut LowBits) -> Vec<Merge> {
     let mut merges = Vec::new();
-    while let Some(first) = loads.first() {
+    while let Some((_, first)) = loads.first() {
         let width = i64::from(first.width);
         let mut fills_a_piece = |&count: &usize| {
             let piece = count as u64 * width as u64;
-            let follows = |pair: &[Load]| pair[0].offset.checked_add(width) == Some(pair[1].offset);
+            let follows = |pair: &[(i64, Load)]| pair[0].0.checked_add(width) == Some(pair[1].0);
             piece <= alignment.min(COPY_ALIGNMENT)
                 && loads
                     .get(..count)
@@ -96,7 +106,7 @@ fn merges(mut loads: &[Load], alignment: u64, low_bits: &mut LowBits) -> Vec<Mer
                 && low_bits.position(first, piece) == Some(0)
         };
         let count = [4, 2].into_iter().find(&mut fills_a_piece);
-        merges.extend(count.map(|count| Merge(loads[..count].to_vec())));
+        merges.extend(count.map(|count| Merge(loads[..count].iter().map(|it| it.1).collect())));
         loads = &loads[count.unwrap_or(1)..];
     }
     merges

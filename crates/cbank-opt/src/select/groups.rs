@@ -58,6 +58,7 @@ fn asks_for_copy(read: &Access, place: Place, selection: &Selection) -> Option<O
         {
             Some(None)
         }
+        Place::Fast if read.indexed && read.is_uniform_device_read() => Some(None),
         _ => None,
     }
 }
@@ -230,9 +231,20 @@ impl<'c> Selector<'c, '_> {
             warps: group.iter().map(|it| it.kernel.warps).min()?,
             room,
         };
-        let mut staging = stager.stage(&reads);
+        // Uniform reads gain too little to be a reason for staging, and only join it.
+        let is_reason = |it: &Wanted| it.2.is_some() || !it.0.is_uniform_device_read();
+        let reasons = Vec::from_iter(reads.iter().copied().filter(is_reason));
+        let mut staging = stager.stage(&reasons);
         if staging.copies.is_empty() || staging.saving < enough {
             return None;
+        }
+        if reasons.len() < reads.len() {
+            let joined = stager.stage(&reads);
+            if joined.saving > staging.saving
+                && staged_sites(&joined).is_superset(&staged_sites(&staging))
+            {
+                staging = joined;
+            }
         }
         staging.first_callee = staging.readers().filter(|&it| is_callee(it)).min();
         staging.alias_test = self.alias_test(group, &reads, &staging);

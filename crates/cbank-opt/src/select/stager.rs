@@ -15,6 +15,8 @@ use crate::select::share_out::{Offer, share_out};
 
 /// A read from a row that packs several elements has to split its offset.
 const SPLIT_INSTRUCTIONS: f64 = 2.0;
+/// A global address has 64 bits, and one that the warp shares still has to be copied to every lane.
+const UNIFORM_ADDRESS_INSTRUCTIONS: f64 = 2.0;
 /// A quartet's results have to be put back in order.
 const REORDER_INSTRUCTIONS: f64 = 2.0;
 
@@ -137,6 +139,10 @@ impl Stager<'_, '_> {
         };
         let saved = |read: &&Access| {
             let after = special(read).unwrap_or_else(|| cycles(read));
+            let after = match read.is_uniform_device_read() {
+                true => after - UNIFORM_ADDRESS_INSTRUCTIONS / profile.issue_rate,
+                false => after,
+            };
             read.cycles(profile, Placement::Global) - read.runs.estimate * after
         };
         let saved: f64 = part.reads.iter().map(saved).sum();
