@@ -110,12 +110,17 @@ fn an_interrupt_stops_the_whole_build_and_leaves_the_old_plan() {
 
 /// Tunes the example against a scene of `mock_timing.c`. The build's output is `substitute.ptx`.
 fn tune_mock(scene: &str, check: &str, code: i32) -> (Workshop, String) {
+    tune_mock_of(&example(), scene, check, code)
+}
+
+fn example() -> String {
+    fs::read_to_string(repository_path("examples/substitute.cu")).unwrap()
+}
+
+fn tune_mock_of(source: &str, scene: &str, check: &str, code: i32) -> (Workshop, String) {
     let workshop = Workshop::new();
     workshop.write("mock.c", include_str!("mock_timing.c"));
-    workshop.write(
-        "substitute.cu",
-        fs::read(repository_path("examples/substitute.cu")).unwrap(),
-    );
+    workshop.write("substitute.cu", source);
     for arguments in [
         "-Wall -Wextra -Werror -shared -fPIC mock.c -o libmock.so -ldl",
         "libmock.so -o app -Wl,-rpath=$ORIGIN",
@@ -145,6 +150,14 @@ fn the_fastest_candidate_is_written_beside_what_the_user_wrote_meanwhile() {
         &["# Edited.", "substitute.cu", r#"substitution = "shared""#],
     );
     assert!(mock_build_has(&workshop, "ld.shared"));
+}
+
+#[test]
+fn a_device_table_is_tuned_too() {
+    let source = example().replace("__constant__", "__device__");
+    let (workshop, _) = tune_mock_of(&source, "plain", "true", 0);
+    assert_has(&plan(&workshop), &["substitution = "]);
+    assert!(mock_build_has(&workshop, "ld.shared") && !mock_build_has(&workshop, ".const"));
 }
 
 #[test]

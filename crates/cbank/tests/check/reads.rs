@@ -38,6 +38,20 @@ fn only_a_one_time_copy_into_shared_memory_is_a_note() {
 }
 
 #[test]
+fn a_device_table_is_no_finding_even_where_a_plan_names_it() {
+    let workshop = Workshop::with_source(
+        r#"__device__ int data[256]; __constant__ int table[256];
+        extern "C" __global__ void device(int *x) { x[threadIdx.x] = data[x[threadIdx.x] & 255]; }
+        extern "C" __global__ void bank(int *x) { x[threadIdx.x] = table[x[threadIdx.x] & 255]; }"#,
+    );
+    workshop.write(
+        "cbank.toml",
+        "format_version = 1\n[kernel.device]\ntables.data = \"shared\"\n",
+    );
+    assert_eq!(workshop.brief(SOURCE, "kernel"), ["bank"]);
+}
+
+#[test]
 fn a_table_that_is_held_in_lanes_for_shuffles_is_a_note() {
     let workshop = Workshop::with_source(
         r#"__constant__ int table[32];
