@@ -47,6 +47,8 @@ pub(crate) struct Coverage {
     /// For each home, the kernels that only read their data there. The part is those whose stack
     /// shrank or, for a `__device__` table, that staged it.
     moved: [Share; Home::ALL.len()],
+    /// Of the stack copies that the plan lists, those that it removes.
+    copies: Share,
     staged_device_reads: usize,
     staged_callee_reads: usize,
     /// Of the modules, those in which a table left the bank.
@@ -71,6 +73,10 @@ impl Coverage {
                 .is_some_and(|it| !it.is_kernel)
         };
         let mut coverage = Self {
+            copies: Share {
+                part: plan.copies.iter().filter(|it| it.is_removed).count(),
+                whole: plan.copies.len(),
+            },
             staged_device_reads: loads(of_device_tables()),
             staged_callee_reads: loads(staged().filter(is_in_callee)),
             spilled: Share::of_one(!plan.spilled.is_empty()),
@@ -91,14 +97,15 @@ impl Coverage {
 
     /// Adds a table with a row for each mode, and their shortfalls.
     pub fn report(modes: &[Mode], of_mode: impl Fn(Mode) -> Self, report: &mut Report) {
-        let headings = "mode    stack tables  parameter copies  constant copies  device tables  device reads  callee reads  spilled";
+        let headings = "mode    copies removed  stack tables  parameter copies  constant copies  device tables  device reads  callee reads  spilled";
         report.summary.push(headings.to_owned());
         for &mode in modes {
             let it = of_mode(mode);
             let [tables, parameters, constants, devices] = it.moved.map(Share::cell);
             report.summary.push(format!(
-                "{:<6}  {tables:>12}  {parameters:>16}  {constants:>15}  {devices:>13}  {:>12}  {:>12}  {}",
+                "{:<6}  {:>14}  {tables:>12}  {parameters:>16}  {constants:>15}  {devices:>13}  {:>12}  {:>12}  {}",
                 mode.name(),
+ it.copies.cell(),
                 it.staged_device_reads,
                 it.staged_callee_reads,
                 it.spilled.cell()
@@ -115,8 +122,7 @@ impl Coverage {
         }
         let is_forced_to_stage = matches!(mode, Mode::Shared | Mode::Banked | Mode::Blind);
         for (home, Share { part, whole }) in Home::ALL.into_iter().zip(self.moved) {
-            let should_move =
-                home == Home::DeviceTable && (is_forced_to_stage || mode == Mode::Fast);
+            let should_move = home != Home::DeviceTable || is_forced_to_stage || mode == Mode::Fast;
             if should_move && part == 0 && whole >= ENOUGH_KERNELS {
                 missed.push(format!("moved no {home:?} in {whole} kernels"));
             }
@@ -136,6 +142,7 @@ impl Sum for Coverage {
             for (sum, next) in sum.moved.iter_mut().zip(next.moved) {
                 sum.add(next);
             }
+            sum.copies.add(next.copies);
             sum.staged_device_reads += next.staged_device_reads;
             sum.staged_callee_reads += next.staged_callee_reads;
             sum.spilled.add(next.spilled);

@@ -1,5 +1,7 @@
 //! Breaks the optimizer's output on purpose, to show that the comparison would notice.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use cbank_ptx::{Code, Edits, Instruction, Module, Space, Span};
 
@@ -23,7 +25,7 @@ struct Mistake {
     edits: fn(&str, &Code) -> Vec<(Span, String)>,
 }
 
-const MISTAKES: [Mistake; 6] = [
+const MISTAKES: [Mistake; 7] = [
     Mistake {
         name: "no barrier after staging",
         mode: Mode::Shared,
@@ -62,6 +64,12 @@ const MISTAKES: [Mistake; 6] = [
                 .is_some_and(Write::is_through_the_host)
         },
         edits: drop_alias_test,
+    },
+    Mistake {
+        name: "a wrong byte in a table that left the stack",
+        mode: Mode::Safe,
+        suits: |kind| kind.is_some_and(|it| it.home == Home::StackTable),
+        edits: corrupt_table,
     },
 ];
 
@@ -157,17 +165,43 @@ fn drop_alias_test(ptx: &str, code: &Code) -> Vec<(Span, String)> {
         .collect()
 }
 
+/// Flips a bit in each new table that the function names. Zeros may be padding, so it takes the
+/// middle one of the other bytes.
+fn corrupt_table(ptx: &str, code: &Code) -> Vec<(Span, String)> {
+    let texts = code.instructions.iter().map(|it| it.span.of(ptx));
+    let words = texts.flat_map(|text| text.split(|it: char| !it.is_alphanumeric() && it != '_'));
+    let tables = BTreeSet::from_iter(words.filter(|it| it.starts_with("__cbank_table")));
+    let corrupt = |table: &str| {
+        let declaration = ptx.find(&format!(" {table}["))?;
+        let start = declaration + ptx[declaration..].find('{')? + 1;
+        let end = start + ptx[start..].find('}')?;
+        let bytes = ptx[start..end].split(',').map(|it| it.trim().parse().ok());
+        let mut bytes: Vec<u8> = bytes.collect::<Option<_>>()?;
+        let mut filled = Vec::from_iter(bytes.iter_mut().filter(|it| **it != 0));
+        let middle = filled.len() / 2;
+        **filled.get_mut(middle)? ^= 1;
+        let (start, end) = (start as u32, end as u32);
+        let text = Vec::from_iter(bytes.iter().map(u8::to_string)).join(", ");
+        Some((Span { start, end }, text))
+    };
+    tables.into_iter().filter_map(corrupt).collect()
+}
+
 impl Mistake {
     /// The broken PTX, and for each kernel whether the mistake could be made in it.
     fn make(&self, ptx: &str, kernels: &[Kernel]) -> Result<(String, Vec<bool>)> {
         let module = Module::parse(ptx)?;
         let (mut edits, mut made) = (Edits::default(), vec![false; kernels.len()]);
+        // Several functions may name one table.
+        let mut edited = BTreeSet::new();
         for (kernel, made) in kernels.iter().zip(&mut made) {
             for function in module.functions.iter().filter(|function| {
                 kernel.defines(function.name) && (self.suits)(kernel.off_bank_kind())
             }) {
                 for (span, text) in (self.edits)(ptx, &Code::new(&module, function)?) {
-                    edits.replace(span, text);
+                    if edited.insert(span.start) {
+                        edits.replace(span, text);
+                    }
                     *made = true;
                 }
             }
