@@ -308,8 +308,13 @@ mod tests {
                 let batch = Batch::compile(kernels, &toolchain).unwrap();
                 let rewrite = Rewrite::build(mistake.mode, &batch).unwrap();
                 let (broken, made) = mistake.make(&rewrite.optimized.ptx, kernels).unwrap();
+                let cubin = |ptx| batch.ptxas.cubin(ptx).unwrap();
+                let is_in_data = mistake.name.contains("wrong byte");
                 made.contains(&true)
-                    && !same_code(&batch.ptxas.cubin(&broken).unwrap(), &rewrite.cubin).unwrap()
+                    && match is_in_data {
+                        true => cubin(&broken) != cubin(&rewrite.optimized.ptx),
+                        false => !same_code(&cubin(&broken), &rewrite.cubin).unwrap(),
+                    }
             };
             let mut suited = groups.iter().filter(|it| mistake.suits_any(it));
             assert!(suited.any(changes_the_code), "{}", mistake.name);
