@@ -214,3 +214,44 @@ fn moved_loads_use_the_first_level_cache_under_any_flag() {
         .replace("sm_90", "sm_80");
     assert!(checked(&old, &options("safe")).ptx.contains("ld.ca.u32"));
 }
+
+#[test]
+fn a_load_under_a_predicate_is_not_certain_to_overrun() {
+    let end = "add.s32 %i, %i, 1; setp.lt.u32 %p0, %i, 512;";
+    let body = counted("mov.u32 %i, 0;", end)
+        .replace("ld.const", "setp.lt.u32 %p1, %i, %r1; @%p1 ld.const");
+    let optimized = optimize_unvalidated(&module("", &body), &options("safe")).unwrap();
+    assert_eq!(optimized.plan.reads[0].overrun, None);
+}
+
+#[test]
+fn an_or_is_a_sum_only_if_the_table_is_aligned_for_it() {
+    let is_versioned = |alignment: u32| {
+        let tables = format!(".const .b8 pad[1]; .const .align {alignment} .b8 bytes[256];");
+        let body = "mov.u64 %a, bytes; mad.wide.u32 %a, %i, 2, %a; mov.u32 %r3, 0;
+            again: or.b64 %rd1, %a, 1; ld.const.u8 %r4, [%rd1]; add.s32 %v, %v, %r4;
+            add.s64 %a, %a, 2; add.s32 %r3, %r3, 1; setp.lt.u32 %p0, %r3, %r1; @%p0 bra again;";
+        count(
+            &checked(&module(&tables, body), &options("global")),
+            "add.s64 %a, %a, 2;",
+        ) == 2
+    };
+    assert_eq!([is_versioned(1), is_versioned(2)], [false, true]);
+}
+
+#[test]
+fn a_guard_hides_no_label() {
+    let read = READ.replace("%i", "%r2");
+    for body in [
+        format!(
+            "{read} list: .branchtargets one, end; ld.const.u32 %r3, [%a+8]; brx.idx %r3, list; one:"
+        ),
+        counted("", "middle: add.s32 %i, %i, 1; setp.lt.u32 %p0, %i, %r1;")
+            + "bra past; bra middle; past:",
+    ] {
+        assert_eq!(
+            outcome(&checked(&module("", &body), &options("global"))).0,
+            Global
+        );
+    }
+}

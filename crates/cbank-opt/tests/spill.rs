@@ -221,3 +221,63 @@ fn a_read_that_may_stray_still_finds_the_neighbours_of_nvccs_bank() {
                 .contains("nothing was spilled")
     );
 }
+
+#[test]
+fn a_table_that_stays_is_not_read_misaligned_after_it_shifts() {
+    let tables =
+        ".const .align 4 .b8 three[12]; .const .align 4 .b8 one[4]; .const .align 4 .b8 wide[256];";
+    let body = "and.b32 %r1, %r1, 15; mov.u64 %a, wide; mad.wide.u32 %a, %r1, 8, %a;
+        ld.const.u64 %rd1, [%a]; cvt.u32.u64 %v, %rd1;";
+    let ptx = checked(&module(tables, body), &spilling("one")).ptx;
+    assert!(
+        ptx.contains("and.b64 %cbank_start, %cbank_from, 7;")
+            && ptx.contains("@%cbank_found ld.const.u64")
+    );
+}
+
+#[test]
+fn a_stray_read_is_gathered_into_any_destination() {
+    for (load, last) in [
+        (
+            ".reg .v4 .b32 w; ld.const.v4.b32 w, [%a]; mov.b32 %v, w.z;",
+            "mov.v4.b32 w, {%cbank_part0, %cbank_part1,",
+        ),
+        (
+            ".reg .b128 w; ld.const.b128 w, [%a]; mov.b128 {%rd1, %rd2}, w; cvt.u32.u64 %v, %rd2;",
+            "mov.b128 w, {%cbank_part0, %cbank_part1}",
+        ),
+        (
+            "ld.const.v2.u32 {%r3, // low\n %v}, [%a];",
+            "mov.b32 %v, %cbank_element;",
+        ),
+    ] {
+        let body = format!("mov.u64 %a, table; mad.wide.u32 %a, %r2, 16, %a; {load}");
+        assert!(
+            checked(&module("", &body), &spilling("table"))
+                .ptx
+                .contains(last),
+            "{load}"
+        );
+    }
+}
+
+#[test]
+fn a_note_names_an_address_whose_neighbours_cannot_be_kept() {
+    let has_note = |body: &str, relocatable| {
+        let mut options = spilling("second");
+        options.relocatable = relocatable;
+        let plan = checked(&module(".const .align 4 .b8 second[64];", body), &options).plan;
+        plan.notes
+            .iter()
+            .any(|it| it.to_string().contains("neighbours"))
+    };
+    let generic = "cvta.const.u64 %a, table; mad.wide.u32 %a, %r2, 4, %a; ld.u32 %v, [%a];";
+    assert_eq!(
+        [
+            has_note(READ, false),
+            has_note(READ, true),
+            has_note(generic, false)
+        ],
+        [false, true, true]
+    );
+}

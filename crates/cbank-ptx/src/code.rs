@@ -159,7 +159,14 @@ impl<'a> Builder<'_, 'a> {
                 self.code.label_ends.insert(next, (end, self.environment));
             }
             Kind::Location => self.locate(statement.tail(source)),
-            Kind::BranchTargets => self.labels.list_targets(statement.tail(source)),
+            // These give a meaning to their label.
+            Kind::BranchTargets => {
+                self.environment = Environment(statement.span.end);
+                self.labels.list_targets(statement.tail(source))
+            }
+            Kind::Ignored if matches!(head, ".calltargets" | ".callprototype") => {
+                self.environment = Environment(statement.span.end)
+            }
             Kind::Declaration => self.declare(statement),
             Kind::Ignored => {}
             Kind::Instruction => self.add_instruction(statement)?,

@@ -227,3 +227,18 @@ pub(crate) fn parse_integer(word: &str) -> Option<u64> {
     };
     u64::from_str_radix(digits, radix).ok()
 }
+
+/// The text with one space for each run of white space and comments.
+pub fn on_one_line(text: &str) -> String {
+    let (mut lexer, mut line) = (Lexer::new(text, Span::new(0, text.len())), String::new());
+    loop {
+        let before = lexer.position;
+        lexer.skip_trivia();
+        let start = lexer.position;
+        line.extend((start > before).then_some(' '));
+        if lexer.next().is_none() {
+            return line;
+        }
+        line += &text[start..lexer.position];
+    }
+}

@@ -38,6 +38,7 @@ pub use error::{Error, MAX_INPUT_BYTES, MAX_NESTING};
 pub use flow::{BlockId, Flow, Loop, LoopId, Value};
 pub use function::Function;
 pub use instruction::{Call, Guard, Instruction, InstructionId, Location};
+pub use lexer::on_one_line;
 pub use module::{Module, unescape_path};
 pub use opcode::Opcode;
 pub use operand::{Operand, Register, Symbol, Term};

@@ -90,10 +90,13 @@ impl Chase {
         let work = format!("fma.rn.f32 %sum, %sum, 0f{:08X}, %lane;\n", DECAY.to_bits());
         // What nvcc makes of `table[index & mask]`, the usual lookup. From global, its 64-bit addition
         // takes two instructions that the other placements do not need.
-        let mask = self.bytes.next_power_of_two() - WORD_BYTES;
-        let offset = format!(
-            "shl.b32 %t0, %index, 2;\ncvt.u64.u32 %offset, %t0;\nand.b64 %offset, %offset, {mask};"
-        );
+        let last = self.bytes - WORD_BYTES;
+        let widen = "shl.b32 %t0, %t0, 2;\ncvt.u64.u32 %offset, %t0;";
+        // A mask that leaves the table would earn the read a guard, which the model does not price.
+        let offset = match self.bytes.is_power_of_two() {
+            true => format!("mov.u32 %t0, %index;\n{widen}\nand.b64 %offset, %offset, {last};"),
+            false => format!("min.u32 %t0, %index, {};\n{widen}", last / WORD_BYTES),
+        };
         let step = self.source.hop(&offset) + &work.repeat(self.work as usize);
         let steps = step.repeat(self.reads.min(Self::UNROLL) as usize);
         format!(

@@ -19,7 +19,7 @@ impl Lines {
     }
 
     pub fn on_one_line(self) -> String {
-        self.0.replace("\n\t", " ")
+        cbank_ptx::on_one_line(&self.0)
     }
 
     /// Puts them in the place of a statement, whose line breaks stay.

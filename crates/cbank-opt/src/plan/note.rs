@@ -17,6 +17,7 @@ pub(crate) enum Remark {
     FastWouldGain { kernel: String, factor: f64 },
     BorrowedCosts { arch: u32, from: u32 },
     SpillSkipped { line: u32 },
+    StrayUnmatched { line: u32 },
     SpillHarms { function: String, harm: Harm },
 }
 
@@ -56,6 +57,11 @@ impl fmt::Display for Note {
                 formatter,
                 "nothing was spilled, since all constants fit, and the read on PTX line {line} could \
                  leave its table and find another neighbour after a spill",
+            ),
+            Remark::StrayUnmatched { line } => write!(
+                formatter,
+                "the spill changes which tables are neighbours, which matters if the address on PTX line \
+                 {line} ever leaves its table",
             ),
             Remark::SpillHarms { function, harm } => write!(
                 formatter,

@@ -156,23 +156,18 @@ impl Emitter<'_, '_> {
             .map(|it| self.strays.stretch_of(self.program, it))
             .collect();
         self.locate(&own, load.width, &mut code);
-        if read
-            .origin
-            .roots()
-            .iter()
-            .any(|&root| self.spill.leaves_bank(root))
-        {
-            if !read.extent.is_aligned || read.extent.piece < load.width {
-                emit!(
-                    code,
-                    "and.b64 %cbank_start, %cbank_from, {};",
-                    load.width - 1
-                );
-                emit!(
-                    code,
-                    "setp.eq.and.u64 %cbank_found, %cbank_start, 0, %cbank_found;"
-                );
-            }
+        if !read.extent.is_aligned || read.extent.piece < load.width {
+            emit!(
+                code,
+                "and.b64 %cbank_start, %cbank_from, {};",
+                load.width - 1
+            );
+            emit!(
+                code,
+                "setp.eq.and.u64 %cbank_found, %cbank_start, 0, %cbank_found;"
+            );
+        }
+        if (read.origin.roots().iter()).any(|&root| self.spill.leaves_bank(root)) {
             let opcode = load_opcode(instruction, cached(self.program.module));
             emit!(
                 code,
@@ -182,11 +177,7 @@ impl Emitter<'_, '_> {
         } else {
             let unguarded = &self.program.module.source
                 [instruction.opcode_span.start as usize..instruction.span.end as usize];
-            emit!(
-                code,
-                "@%cbank_found {}",
-                unguarded.replace(['\r', '\n'], " ")
-            );
+            emit!(code, "@%cbank_found {unguarded}");
         }
         emit!(code, "@%cbank_found bra $cbank_read;");
         self.gather(
@@ -246,8 +237,28 @@ impl Emitter<'_, '_> {
             code,
             ".reg .b32 %cbank_first; mov.u32 %cbank_first, %cbank_at;"
         );
-        for (index, result) in (0..).zip(instruction.operands[0].terms()) {
-            let Term::Register(result) = result else {
+        // One register can hold a whole vector, or 128 bits. It is put together from parts.
+        let whole = (instruction.operands[0].register()).filter(|_| read.load.width > bytes.min(8));
+        let bytes = bytes.min(8);
+        let parts =
+            Vec::from_iter((0..read.load.width / bytes).map(|it| format!("%cbank_part{it}")));
+        let results: Vec<Option<(&str, u32)>> = match whole {
+            Some(_) => {
+                emit!(code, ".reg .b{} %cbank_part<{}>;", 8 * bytes, parts.len());
+                parts.iter().map(|it| Some((&**it, 8 * bytes))).collect()
+            }
+            None => (instruction.operands[0].terms())
+                .map(|term| match term {
+                    Term::Register(it) => Some((
+                        body.code.register_name(it),
+                        8 * body.code.register_bytes(it),
+                    )),
+                    _ => None,
+                })
+                .collect(),
+        };
+        for (index, result) in (0..).zip(results) {
+            let Some((result, bits)) = result else {
                 continue;
             };
             emit!(
@@ -275,11 +286,7 @@ impl Emitter<'_, '_> {
                 index * bytes
             );
             emit!(code, "@%cbank_inside bra $cbank_byte{index};");
-            let (sign, bits) = (
-                if name.starts_with('s') { 's' } else { 'u' },
-                8 * body.code.register_bytes(result),
-            );
-            let (from, result) = (8 * bytes, body.code.register_name(result));
+            let (sign, from) = (if name.starts_with('s') { 's' } else { 'u' }, 8 * bytes);
             match bits {
                 8 => emit!(code, "cvt.u8.u64 {result}, %cbank_bytes;"),
                 _ => {
@@ -291,6 +298,18 @@ impl Emitter<'_, '_> {
                     emit!(code, "mov.b{bits} {result}, %cbank_element; }}");
                 }
             }
+        }
+        if let Some(whole) = whole {
+            let shape = match name {
+                "b128" => "b128".to_owned(),
+                _ => format!("v{}.b{}", parts.len(), 8 * bytes),
+            };
+            emit!(
+                code,
+                "mov.{shape} {}, {{{}}};",
+                body.code.register_name(whole),
+                parts.join(", ")
+            );
         }
     }
 }

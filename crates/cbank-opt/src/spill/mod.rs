@@ -46,6 +46,13 @@ pub(crate) fn run(module: &Module, job: &mut Job) -> Result<Option<String>, Erro
             return Ok(None);
         }
     };
+    if let Some(line) = strays
+        .unmatched
+        .or(uses.first_generic)
+        .filter(|_| has_own_build)
+    {
+        job.plan.notes.push(Note(Remark::StrayUnmatched { line }));
+    }
     let rewrite = SpillRewrite::new(program, uses, spill, strays);
 
     let (ptx, machines) = if has_own_build {

@@ -29,6 +29,8 @@ pub(crate) struct Strays<'r> {
     pub reads: Vec<&'r Access>,
     /// All of nvcc's bank, if there is one to match.
     pub bank: Vec<Stretch>,
+    /// The line of a read that may stray, and that no guard can give nvcc's neighbour.
+    pub unmatched: Option<u32>,
     starts: FxHashMap<Object, u64>,
 }
 
@@ -58,7 +60,12 @@ impl<'r> Strays<'r> {
             is_converted && read.load.offset == 0 && read.load.width <= 8
         };
         reads.retain(|read| !is_callers_own(read));
+        // A table that stays may move to a place that is aligned only as it declares.
+        let may_misalign =
+            |read: &Access| !read.extent.is_aligned || read.extent.piece < read.load.width;
+        let line = |read: &&Access| program.instruction(read.site()).line;
         if !has_nvcc_bank {
+            let unmatched = reads.first().map(line);
             reads.retain(|read| matches!(read.origin, Origin::Pointer(_)) && has_left(read));
             // Any places will do that keep the tables apart.
             let (mut starts, mut end) = (FxHashMap::default(), 0u64);
@@ -82,10 +89,11 @@ impl<'r> Strays<'r> {
             return Ok(Self {
                 reads,
                 bank,
+                unmatched,
                 starts,
             });
         }
-        reads.retain(|read| !read.extent.is_inside || has_left(read));
+        reads.retain(|read| !read.extent.is_inside || has_left(read) || may_misalign(read));
 
         let beside_recursion = BesideRecursion::find(program);
         let declares_in_bodies = program
@@ -99,8 +107,8 @@ impl<'r> Strays<'r> {
                 || !matches!(read.origin, Origin::Pointer(_))
                 || read.origin.roots().contains(&Root::Converted)
         };
-        if let Some(read) = reads.iter().find(is_hopeless) {
-            return Err(program.instruction(read.site()).line);
+        if let Some(line) = reads.iter().find(is_hopeless).map(line) {
+            return Err(line);
         }
         let mut strays = Self {
             reads,

@@ -26,6 +26,8 @@ pub(crate) struct AddressUses {
     partners: BTreeMap<Root, BTreeSet<Root>>,
     /// Tables whose generic address is taken, which may come back through `cvta.to.const`.
     escapes_as_generic: BTreeSet<Root>,
+    /// The first line that takes such an address.
+    pub first_generic: Option<u32>,
 }
 
 impl AddressUses {
@@ -170,6 +172,7 @@ impl AddressUses {
             ("cvta", [result, _]) if in_bank_space => {
                 if !converts_to_bank(instruction) {
                     self.escapes_as_generic.extend(&roots);
+                    self.first_generic.get_or_insert(instruction.line);
                 }
                 (is_wide(result), true)
             }

@@ -21,7 +21,12 @@ const LONGEST_STRIDE: u64 = 1 << 14;
 pub(crate) fn plan_guards(view: View, moves: &Moves, may_share: bool) -> Guards {
     let body = view.body;
     let mut guards = Guards::default();
-    if may_share {
+    // Code that never runs may name a label inside a loop, which the loop's two versions would hide.
+    let mut instructions = body.code.instructions.iter().enumerate();
+    let has_dead_branch = instructions.any(|(at, it)| {
+        matches!(it.opcode.name(), "bra" | "brx") && body.flow.block_of(at).is_none()
+    });
+    if may_share && !has_dead_branch {
         let mut by_loop: BTreeMap<LoopId, Vec<Move>> = BTreeMap::new();
         for (&at, moved) in moves.iter().filter(|it| it.1.window.is_some()) {
             let innermost = body
