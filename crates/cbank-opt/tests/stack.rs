@@ -187,3 +187,77 @@ fn forcing_the_bank_leaves_copies_alone() {
         ptx
     );
 }
+
+#[test]
+fn a_copy_stays_if_its_source_cannot_stand_in_for_it() {
+    let chase = "for (int i = 0; i < x[1]; i++) *x = w[*x];";
+    for (source, reason) in [
+        (
+            format!("__constant__ __align__(4) char odd[30]; KERNEL() {{ int w[8]; memcpy(w, odd, 30); {chase} }}"),
+            "more room than its source",
+        ),
+        (
+            format!("KERNEL(Curve c) {{ int w[1024]; for (int i = 0; i < 64; i++) w[512 + i] = c.y[i]; {chase} }}"),
+            "more room than its source",
+        ),
+        (
+            format!(
+                "__device__ int state[32]; KERNEL() {{ int w[32]; for (int i = 0; i < 32; i++) w[i] = __ldg(state + i);
+                 __syncthreads(); state[threadIdx.x] = 0; {chase} }}"
+            ),
+            "global memory, which may change",
+        ),
+        (
+            "__device__ __noinline__ int flip(const int *p, int i) { return *(int *)((size_t)p ^ 4 * (i & 3)); }
+             KERNEL(int pad, Curve c) { __align__(16) int w[64]; for (int i = 0; i < 64; i++) w[i] = c.y[i]; *x = flip(w, *x); }".into(),
+            "mixed with another",
+        ),
+    ] {
+        let copies = optimized(&source).plan.copies;
+        assert!(copies.len() == 1 && copies[0].reason.to_string().contains(reason), "{source}: {copies:?}");
+    }
+}
+
+#[test]
+fn a_pointer_that_walks_back_past_the_start_does_not_wrap() {
+    let source = "KERNEL(int n, int step) { Curve c = shape; int sum = 0;
+        _Pragma(\"unroll 1\") for (const int *p = c.y + n; p >= c.y; p -= step) sum = sum * 3 + *p; *x = sum; }";
+    let optimized = optimized(source);
+    assert!(optimized.plan.copies[0].is_removed && optimized.ptx.contains("cvta.const.u64"));
+}
+
+#[test]
+fn a_callee_must_take_a_whole_generic_pointer() {
+    let reason = |address: &str, callee: &str| {
+        let callee = format!(
+            ".func g(.param .b64 p) {{ .reg .b32 %a, %b; .reg .b64 %q; {callee} ret; }}\n.entry"
+        );
+        let call = format!("{address} {{ .param .b64 a; st.param.b64 [a], %rd3; call g, (a); }}");
+        let ptx = with_frame("", &(filled_and_read(10, "%v") + &call)).replace(".entry", &callee);
+        optimize_unvalidated(&ptx, &options("safe"))
+            .unwrap()
+            .plan
+            .copies[0]
+            .reason
+    };
+    let (generic, local) = ("cvta.local.u64 %rd3, %rd1;", "mov.u64 %rd3, %rd1;");
+    let reasons = [
+        reason(
+            generic,
+            "ld.param.u64 %q, [p]; cvta.to.local.u64 %q, %q; ld.local.u32 %a, [%q];",
+        ),
+        reason(local, "ld.param.u64 %q, [p]; ld.local.u32 %a, [%q];"),
+        reason(
+            generic,
+            "ld.param.v2.u32 {%a, %b}, [p]; mov.b64 %q, {%a, %b}; st.u32 [%q], 0;",
+        ),
+    ];
+    assert_eq!(
+        reasons,
+        [
+            CopyReason::NeverChanges,
+            CopyReason::Irregular,
+            CopyReason::Escapes
+        ]
+    );
+}

@@ -205,6 +205,7 @@ impl Analysis for Provenances<'_, '_> {
                 .fold(Provenance::default(), Provenance::join)
         };
         let is_plain = is_plain_integer_arithmetic(instruction);
+        let literal = |at: usize| instruction.sources()[at].integer().unwrap_or(0);
         Some(match (opcode.name(), &sources[..]) {
             _ if !is_wide => all().into_number(),
             ("mov" | "cvta", [a]) => a.clone(),
@@ -214,6 +215,12 @@ impl Analysis for Provenances<'_, '_> {
                 a.clone().join(b.clone()).into_number().plus(c.clone())
             }
             ("selp" | "min" | "max", [a, b, ..]) => a.clone().join(b.clone()),
+            // A pointer may be put together from narrow parts, or unpacked from a tagged word.
+            ("shl", [_, _]) if literal(1) >= 32 => all().join(Provenance::UNTRACED),
+            ("bfi", [_, _, _, _]) if literal(2).saturating_add(literal(3)) > 32 => {
+                all().join(Provenance::UNTRACED)
+            }
+            ("shr", [a, _]) if a.is_untraced && !opcode.has("s64") => all(),
             ("cvt" | "mul" | "shl" | "shr" | "div" | "rem" | "bfe" | "bfi", _) => {
                 all().into_number()
             }

@@ -1,6 +1,6 @@
 //! Whether memory may be written through a pointer, by one instruction or by the functions that it calls.
 
-use cbank_ptx::{InstructionId, Linkage, Operand, Space};
+use cbank_ptx::{InstructionId, Linkage, Operand, Space, Symbol, Term};
 use rustc_hash::FxHashMap;
 
 use super::escape::Use;
@@ -71,7 +71,16 @@ impl<'p, 'a> Stores<'p, 'a> {
             };
             let mut effects = Vec::from_iter(function.params.iter().map(|it| at_least(it.space)));
             for (at, instruction) in view.body.code.instructions.iter().enumerate() {
+                // A pointer is followed only from a load of all its eight bytes.
+                let opcode = instruction.opcode;
+                let loads_words = opcode.name() == "ld" && opcode.types().all(|it| it.1 == 8);
                 for source in instruction.sources() {
+                    if let Some(Term::Symbol(Symbol::Param(position))) = source.terms().next()
+                        && !loads_words
+                    {
+                        effects[position as usize] =
+                            effects[position as usize].max(Effect::Escapes);
+                    }
                     for root in origins.of_operand(at, source).roots() {
                         if let Root::Argument(position) | Root::Object(Object::Param(_, position)) =
                             *root

@@ -132,7 +132,10 @@ pub(crate) fn load_in_pieces(
     };
     let results: Vec<&str> = results.iter().copied().map(name).collect();
     let offsets = (0..).map(|index: i64| offset.wrapping_add(index * i64::from(piece)));
-    for (results, offset) in results.chunks((piece / bytes) as usize).zip(offsets) {
+    let mut pieces = Vec::from_iter(results.chunks((piece / bytes) as usize).zip(offsets));
+    // A piece that overwrites the base comes last.
+    pieces.sort_by_key(|(results, _)| results.contains(&base));
+    for (results, offset) in pieces {
         let (shape, results) = match results {
             _ if results.iter().all(|&it| it == "_") => continue,
             [one] => (String::new(), (*one).to_owned()),

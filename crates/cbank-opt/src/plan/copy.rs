@@ -67,6 +67,8 @@ pub(crate) enum Objection {
     Forced,
     AlreadyRewritten,
     SmallGain,
+    SourceMayChange,
+    SourceTooSmall,
     Illegal(Obstacle),
     RolledBack(Harm),
 }
@@ -90,6 +92,8 @@ impl fmt::Display for CopyReason {
                 Objection::Forced => "`constant` was forced",
                 Objection::AlreadyRewritten => "cbank has already rewritten this module",
                 Objection::SmallGain => "it is read so often that the copy pays for itself",
+                Objection::SourceMayChange => "its source is in global memory, which may change",
+                Objection::SourceTooSmall => "it has more room than its source",
                 Objection::Illegal(obstacle) => return obstacle.fmt(formatter),
                 Objection::RolledBack(harm) => {
                     return write!(formatter, "its removal was rolled back: {harm}");

@@ -19,7 +19,7 @@ use crate::options::place::Place;
 use crate::plan::copy::{CopyReason, CopySource, Objection, StackCopy};
 use crate::plan::{Rollback, Step};
 use crate::validate::validator::{Rewrite, Validator};
-use removal::{Planner, Removal};
+use removal::{Planner, Removal, is_initialiser};
 use rewrite::StackRewrite;
 
 /// A smaller copy takes one store.
@@ -155,7 +155,7 @@ fn describe(program: &Program, function: FunctionId, slot: &Slot) -> Option<Stac
             let declaration = program.declaration(object);
             let source = match object {
                 Object::Param(_, position) => CopySource::Parameter(position),
-                _ if declaration.name.starts_with("__const") => CopySource::Literals,
+                _ if is_initialiser(declaration) => CopySource::Literals,
                 _ => CopySource::Variable(declaration.name.to_owned()),
             };
             (source, declaration.size?.min(room))

@@ -1,15 +1,18 @@
 //! Decides whether a stack copy that never changes can go, and how its readers then reach the source.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use cbank_analysis::proof::{Contents, Origin, Ranges, Slot, Stores, Trace, View, trace_arguments};
-use cbank_analysis::{FunctionId, Site};
+use cbank_analysis::{Body, FunctionId, Site};
 use cbank_model::Profile;
-use cbank_ptx::{InstructionId, Space};
+use cbank_ptx::{InstructionId, Space, Variable};
 
 use crate::access::legality::Legality;
 use crate::plan::copy::{CopyReason, Objection};
 use crate::plan::reason::Obstacle;
+
+const LARGEST_ALIGNMENT: u32 = 16;
 
 pub(super) struct Removal {
     pub function: FunctionId,
@@ -59,7 +62,7 @@ impl<'p, 'a> Planner<'p, 'a> {
         &mut self,
         ranges: &mut Ranges,
         stores: &mut Stores,
-        slot: Slot,
+        mut slot: Slot,
     ) -> Result<Removal, CopyReason> {
         let View {
             program,
@@ -77,20 +80,30 @@ impl<'p, 'a> Planner<'p, 'a> {
             Contents::Literals(_) => (Space::Global, program.declaration(slot.frame).align),
             Contents::Copy { object, distance } => {
                 let source = program.declaration(object);
+                if source.space == Space::Global && !is_initialiser(source) {
+                    return Err(Objection::SourceMayChange.into());
+                }
+                fit_to_source(
+                    body,
+                    &mut slot,
+                    -distance..source.size.unwrap_or(0) as i64 - distance,
+                )?;
                 (
                     source.space,
                     1 << (source.align | distance as u64).trailing_zeros(),
                 )
             }
         };
+        // A pointer that steps back from the start of a bank wraps around, and would seem to lie ahead.
+        let needs_generic = is_passed || (space != Space::Global && slot.trace.is_ordered);
         let is_generic =
-            is_passed || (space != Space::Global && self.is_read_often(ranges.view, &slot));
+            needs_generic || (space != Space::Global && self.is_read_often(ranges.view, &slot));
         match self.legality.conversion(if space == Space::Param {
             space
         } else {
             Space::Const
         }) {
-            Err(obstacle) if is_passed || program.module.address_bits != 64 => {
+            Err(obstacle) if needs_generic || program.module.address_bits != 64 => {
                 return Err(illegal(obstacle));
             }
             Err(_) if is_generic => return Err(Objection::SmallGain.into()),
@@ -101,7 +114,7 @@ impl<'p, 'a> Planner<'p, 'a> {
             contents,
             space,
             is_generic,
-            alignment: alignment.min(16) as u32,
+            alignment: alignment.min(LARGEST_ALIGNMENT.into()) as u32,
             wrapping: Vec::new(),
             in_callees: BTreeSet::new(),
             slot,
@@ -207,7 +220,11 @@ impl<'p, 'a> Planner<'p, 'a> {
                 .chain(&trace.derivations)
                 .filter(|at| opcode(at).space().is_some());
             let local: Vec<Site> = local.map(|&at| (callee, at)).collect();
-            if !local.is_empty() {
+            if let Some(first) = local.iter().min() {
+                // Other callers of a function that takes a local address would still pass one.
+                if !opcode(&first.1).has("to") {
+                    return Err(CopyReason::Irregular);
+                }
                 removal
                     .wrapping
                     .extend(wrapping_indices(&mut Ranges::new(view), trace));
@@ -221,6 +238,36 @@ impl<'p, 'a> Planner<'p, 'a> {
         }
         Ok(())
     }
+}
+
+/// Whether a variable is one in which the compiler keeps a long initialiser.
+pub(super) fn is_initialiser(variable: &Variable) -> bool {
+    variable.name.starts_with("__const_$")
+}
+
+/// A slot may have padding beyond its source, which lies at these offsets of the frame. A load that may
+/// read the padding no longer counts as inside.
+fn fit_to_source(body: &Body, slot: &mut Slot, source: Range<i64>) -> Result<(), Objection> {
+    let padding = slot.bytes.end - source.end;
+    if source.start > slot.bytes.start || padding >= LARGEST_ALIGNMENT.into() {
+        return Err(Objection::SourceTooSmall);
+    }
+    for load in slot.loads.iter_mut().filter(|_| padding > 0) {
+        let width = i64::from(
+            body.code.instructions[load.at]
+                .opcode
+                .access_bytes()
+                .unwrap_or(1),
+        );
+        if load
+            .offset
+            .map_or(source.end % width != 0, |it| it + width > source.end)
+        {
+            return Err(Objection::SourceTooSmall);
+        }
+        load.is_inside = false;
+    }
+    Ok(())
 }
 
 /// A local address has 32 bits, so an unsigned index that has wrapped below zero still works there.

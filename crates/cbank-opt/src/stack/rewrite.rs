@@ -217,14 +217,13 @@ impl<'r, 'a> StackRewrite<'r, 'a> {
                     &removal.slot.bytes,
                     i64::from(instruction.opcode.access_bytes().unwrap_or(1)),
                 );
-                let first = bytes.start.div_euclid(width) * width;
+                let first = (bytes.start + width - 1) / width * width;
                 let source_size = match removal.contents {
                     Contents::Copy { object, .. } => {
                         self.program.declaration(object).size.unwrap_or(0) as i64
                     }
                     Contents::Literals(_) => i64::MAX / 2,
                 };
-                let first = first.max((-distance).div_euclid(width) * width);
                 let last = (bytes.end.min(source_size - distance) / width - 1) * width;
                 emit!(
                     code,

@@ -15,8 +15,9 @@ use super::trace::Hindrance;
 use crate::program::{Body, Object};
 use crate::proof::range::{Iterations, Ranges};
 
-/// The most bytes times blocks for which a slot is followed through the control flow.
+/// The most bytes times blocks for which a frame is followed through the control flow.
 const MOST_WORK: usize = 1 << 24;
+const MOST_IMAGES: usize = 32;
 
 /// Where a stack copy comes from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -224,7 +225,7 @@ pub(super) fn main_fill(writes: &[Write], size: usize) -> Option<Fill> {
 /// What these reads find, each given as its instruction and the offsets in the slot that it may read.
 /// Also returns the image that each of them finds.
 pub(super) fn resolve(
-    body: &Body,
+    (body, frame_bytes): (&Body, usize),
     (writes, size): (&[Write], usize),
     reads: &[(InstructionId, Range<usize>)],
 ) -> Result<(Contents, Vec<usize>), Hindrance> {
@@ -233,12 +234,21 @@ pub(super) fn resolve(
     let (mut images, mut found) = (vec![all], vec![0; reads.len()]);
     if images[0].contains(&Cell::Varies) {
         images.clear();
+        let work = frame_bytes
+            .saturating_mul(body.flow.block_count())
+            .max(size.saturating_mul(reads.len()));
+        (work <= MOST_WORK)
+            .then_some(())
+            .ok_or(Hindrance::Written)?;
         let seen = in_flow_order(body, (writes, size), reads).ok_or(Hindrance::Written)?;
         for (((_, bytes), seen), found) in reads.iter().zip(seen).zip(&mut found) {
             let cells = || bytes.clone().map(|at| (at, seen[at]));
             let fits =
                 |image: &Vec<Cell>| cells().all(|(at, cell)| image[at].join(cell) != Cell::Varies);
             *found = images.iter().position(fits).unwrap_or(images.len());
+            (*found < MOST_IMAGES)
+                .then_some(())
+                .ok_or(Hindrance::Written)?;
             images.resize(images.len().max(*found + 1), vec![Cell::Undefined; size]);
             cells().for_each(|(at, cell)| images[*found][at] = images[*found][at].join(cell));
         }
@@ -274,7 +284,6 @@ fn in_flow_order(
     reads: &[(InstructionId, Range<usize>)],
 ) -> Option<Vec<Rc<[Cell]>>> {
     let flow = &body.flow;
-    (size.saturating_mul(flow.block_count() + reads.len()) <= MOST_WORK).then_some(())?;
     let advance = |mut image: Rc<[Cell]>, instructions: Range<InstructionId>| {
         let first = writes.partition_point(|it| it.at < instructions.start);
         for write in writes[first..]

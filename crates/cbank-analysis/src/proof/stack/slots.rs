@@ -188,20 +188,23 @@ impl Slot {
                 .map(|&(store, ..)| (call_of(store), 0..size)),
         );
 
+        let frame_bytes = view.program.declaration(frame).size.unwrap_or(0) as usize;
         let contents = match trace.hindrance {
             _ if view.program.declaration(frame).space == Space::Param => {
                 Err(Hindrance::PassedByValue)
             }
             Some(hindrance) => Err(hindrance),
-            None => resolve(view.body, (&writes, size), &reads).and_then(|(contents, images)| {
-                loads
-                    .iter_mut()
-                    .zip(&images)
-                    .for_each(|(load, &image)| load.image = image);
-                // A callee is given the slot's address, and with that the first image.
-                let is_reachable = images[loads.len()..].iter().all(|&it| it == 0);
-                is_reachable.then_some(contents).ok_or(Hindrance::Written)
-            }),
+            None => resolve((view.body, frame_bytes), (&writes, size), &reads).and_then(
+                |(contents, images)| {
+                    loads
+                        .iter_mut()
+                        .zip(&images)
+                        .for_each(|(load, &image)| load.image = image);
+                    // A callee is given the slot's address, and with that the first image.
+                    let is_reachable = images[loads.len()..].iter().all(|&it| it == 0);
+                    is_reachable.then_some(contents).ok_or(Hindrance::Written)
+                },
+            ),
         };
         Self {
             frame,

@@ -33,6 +33,8 @@ pub struct Trace {
     /// Each `st.param` that hands one to a function that only reads through it, with that function
     /// and the parameter's position.
     pub passes: Vec<(InstructionId, FunctionId, u32)>,
+    /// Whether two of them are compared for their order.
+    pub is_ordered: bool,
     pub hindrance: Option<Hindrance>,
 }
 
@@ -75,7 +77,9 @@ pub(super) fn trace(
                     .modifiers()
                     .any(|it| matches!(it, "volatile" | "relaxed" | "acquire" | "release"));
                 // A callee's generic pointer may lead anywhere, since its accesses need no change.
-                let is_generic = matches!(root, Root::Argument(_)) && opcode.space().is_none();
+                let is_argument =
+                    matches!((root, &origin), (Root::Argument(_), Origin::Pointer(_)));
+                let is_generic = is_argument && opcode.space().is_none();
                 used.extend(source.register().map(|_| root));
                 match (Use::of(view, at, source), stores.effect(view, at, source)) {
                     (Use::Store, _) if is_exact && is_plain && opcode.name() == "st" => {
@@ -88,9 +92,7 @@ pub(super) fn trace(
                     {
                         trace.loads.push(at)
                     }
-                    (Use::Pass { callee, position }, _)
-                        if is_exact || matches!(root, Root::Argument(_)) =>
-                    {
+                    (Use::Pass { callee, position }, _) if is_exact || is_argument => {
                         trace.passes.push((at, callee, position as u32))
                     }
                     (Use::Convert, _) if is_exact && opcode.space() == Some(Space::Local) => {
@@ -100,7 +102,10 @@ pub(super) fn trace(
                     // What it leads to is judged where that is used.
                     (Use::Derive, _) => {}
                     (Use::Compare, _)
-                        if is_exact && compares_within(origins, view, at, &origin) => {}
+                        if is_exact && compares_within(origins, view, at, &origin) =>
+                    {
+                        trace.is_ordered |= !opcode.has("eq") && !opcode.has("ne")
+                    }
                     _ => trace.hinder(Hindrance::Irregular),
                 }
             }
@@ -124,7 +129,7 @@ pub(super) fn trace(
     traces
 }
 
-/// Whether a comparison is between two addresses of one root, whose order no move changes.
+/// Whether a comparison is between two addresses of one root.
 fn compares_within(origins: &mut Origins, view: View, at: InstructionId, origin: &Origin) -> bool {
     let instruction = &view.body.code.instructions[at];
     let mut sides = instruction.sources().iter().take(2);
