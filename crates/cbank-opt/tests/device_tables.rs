@@ -256,6 +256,8 @@ fn a_table_that_may_change_is_not_staged() {
             "may write the table",
         ),
         (format!("{loaded} {call}"), "may write anywhere"),
+        (format!("{loaded} shr.u64 %rd4, %rd4, 16; add.s64 %rd4, %rd4, %rd0; st.u32 [%rd4], 1;"), "may write anywhere"),
+        ("cvt.u64.u32 %rd4, %r1; shl.b64 %rd4, %rd4, 32; add.s64 %rd4, %rd4, %rd0; st.u32 [%rd4], 1;".to_owned(), "may write anywhere"),
         (format!("{loaded} st.u32 [%rd4], 1;"), "may write anywhere"),
         (
             format!("{loaded} add.s64 %rd4, %rd4, %rd0; st.u32 [%rd4], 1;"),

@@ -281,3 +281,15 @@ fn a_note_names_an_address_whose_neighbours_cannot_be_kept() {
         [false, true, true]
     );
 }
+
+#[test]
+fn a_rewritten_module_is_not_spilled() {
+    let moved = checked(&module("", READ), &options("global")).ptx;
+    let again = optimize_unvalidated(&moved, &spilling("table")).unwrap();
+    assert_eq!(again.ptx, moved);
+    assert!(
+        again.plan.notes[0]
+            .to_string()
+            .contains("start from the original")
+    );
+}

@@ -17,6 +17,7 @@ pub(crate) enum Remark {
     FastWouldGain { kernel: String, factor: f64 },
     BorrowedCosts { arch: u32, from: u32 },
     SpillSkipped { line: u32 },
+    SpillTooLate,
     StrayUnmatched { line: u32 },
     SpillHarms { function: String, harm: Harm },
 }
@@ -31,7 +32,10 @@ impl Note {
     pub fn is_warning(&self) -> bool {
         matches!(
             self.0,
-            Remark::LimitsUnchecked | Remark::SpillSkipped { .. } | Remark::SpillHarms { .. }
+            Remark::LimitsUnchecked
+                | Remark::SpillTooLate
+                | Remark::SpillSkipped { .. }
+                | Remark::SpillHarms { .. }
         )
     }
 }
@@ -57,6 +61,9 @@ impl fmt::Display for Note {
                 formatter,
                 "nothing was spilled, since all constants fit, and the read on PTX line {line} could \
                  leave its table and find another neighbour after a spill",
+            ),
+            Remark::SpillTooLate => formatter.write_str(
+                "nothing was spilled, since cbank has already rewritten this module; start from the original",
             ),
             Remark::StrayUnmatched { line } => write!(
                 formatter,

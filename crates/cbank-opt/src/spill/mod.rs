@@ -8,7 +8,7 @@ mod strays;
 mod uses;
 
 use cbank_analysis::Program;
-use cbank_binary::demangle;
+use cbank_binary::{REWRITE_MARKER, demangle};
 use cbank_model::Placement;
 use cbank_ptx::Module;
 
@@ -31,13 +31,18 @@ pub(crate) fn run(module: &Module, job: &mut Job) -> Result<Option<String>, Erro
     if !needs_spill(module, job.options) {
         return Ok(None);
     }
+    let is_linked = job.options.is_relocatable(module);
+    // A module that overflows has no build of its own, and so no launches or results to keep.
+    let has_own_build = !overflows(module, job.options);
+    // The guards of moved reads count on the tables staying where they are.
+    if has_own_build && !is_linked && module.lookup(REWRITE_MARKER).is_some() {
+        job.plan.notes.push(Note(Remark::SpillTooLate));
+        return Ok(None);
+    }
     let program = &Program::whole(module)?;
     let kernels = collect_accesses(program, job.options, &job.profile);
     let uses = &AddressUses::find(program);
     let spill = &choose_spill(program, uses, &kernels, job.options, &job.profile)?;
-    let is_linked = job.options.is_relocatable(module);
-    // A module that overflows has no build of its own, and so no launches or results to keep.
-    let has_own_build = !overflows(module, job.options);
     let strays = &match Strays::find(program, &kernels, spill, has_own_build && !is_linked) {
         Ok(strays) => strays,
         // The whole program fits, so nothing needs the room.

@@ -69,7 +69,14 @@ fn register_limit(
     let is_unknown = |&(_, callee): &(_, Option<FunctionId>)| {
         callee.is_none_or(|it| program.function(it).alias_of.is_some())
     };
-    let needed = bodies().map(register_pressure).sum::<u32>() + SPARE_REGISTERS;
+    // A call saves what its caller keeps alive, so only one callee's values are added to the kernel's.
+    let callees = functions
+        .iter()
+        .filter(|&&it| it != id)
+        .filter_map(|&it| program.find_body(it));
+    let needed = register_pressure(program.body(id))
+        + callees.map(register_pressure).max().unwrap_or(0)
+        + SPARE_REGISTERS;
     if !can_be_limited(program, id, is_linked) || bodies().flat_map(|it| &it.calls).any(is_unknown)
     {
         Err(Unchecked::NoLimit)
