@@ -15,6 +15,8 @@ use crate::rewrite::Rewrite;
 
 /// Among so many kernels that only read their data, a working pass is sure to move some.
 const ENOUGH_KERNELS: usize = 20;
+/// The same for spills, which the optimizer may skip in any one module.
+const ENOUGH_MODULES: usize = 5;
 
 /// So many of so many.
 #[derive(Clone, Copy, Debug, Default)]
@@ -117,7 +119,7 @@ impl Coverage {
     /// A complaint for each thing that the mode should have done at least once, and never did.
     fn shortfalls(&self, mode: Mode) -> Vec<String> {
         let mut missed = Vec::new();
-        if mode == Mode::Spill && self.spilled.part == 0 {
+        if mode == Mode::Spill && self.spilled.part == 0 && self.spilled.whole >= ENOUGH_MODULES {
             missed.push("spilled no table".to_owned());
         }
         let is_forced_to_stage = matches!(mode, Mode::Shared | Mode::Banked | Mode::Blind);
