@@ -416,3 +416,25 @@ fn a_spilled_table_is_staged_and_listed_once() {
         assert_eq!(reads, [(Constant, Decision::Move(placement))]);
     }
 }
+
+#[test]
+fn an_index_that_is_a_rounded_coordinate_starts_no_staging() {
+    let is_staged = |index: &str, place| {
+        let body = format!(
+            "mov.u32 %r3, 0; again: mul.lo.u32 %i, %r2, %r3; {index} and.b32 %i, %i, 255;
+            mov.u64 %a, data; mad.wide.u32 %a, %i, 4, %a; ld.global.nc.u32 %r4, [%a]; add.s32 %v, %v, %r4;
+            add.s32 %r3, %r3, 1; setp.lt.u32 %p0, %r3, 4096; @%p0 bra again;"
+        );
+        let ptx = module(".global .align 4 .b8 data[1024];", &body);
+        outcome(&checked(&ptx, &options(place))).0.is_staged()
+    };
+    let rounded = "mov.b32 %f0, %i; cvt.rzi.s32.f32 %i, %f0;";
+    assert_eq!(
+        [
+            is_staged("", "fast"),
+            is_staged(rounded, "fast"),
+            is_staged(rounded, "shared")
+        ],
+        [true, false, true]
+    );
+}

@@ -325,13 +325,14 @@ fn a_kernel_that_would_lose_registers_keeps_its_occupancy() {
     // Here the rewrite takes away the code that needed the registers.
     let each = |line: &dyn Fn(usize) -> String| (0..44).map(line).collect::<String>();
     let hungry = format!(
-        "/*<*/ .reg .b32 %w<44>; {} {} /*>*/",
+        "/*<*/ .reg .b32 %w<44>; {} {} over:",
         each(&|at| format!("ld.volatile.global.u32 %w{at}, [%rd0];")),
         each(&|at| format!("st.volatile.global.u32 [%rd0], %w{at};")),
     );
     let ptx = module("", &format!("{hungry}\n{READ}"));
-    let optimized = optimize_with(&ptx, &options("safe"), &Tampering("/*<*/", "exit;")).unwrap();
-    let slimmer = optimized.ptx.replace("/*<*/", "exit;");
+    let optimized =
+        optimize_with(&ptx, &options("safe"), &Tampering("/*<*/", "bra over;")).unwrap();
+    let slimmer = optimized.ptx.replace("/*<*/", "bra over;");
     assert_eq!(
         (outcome(&optimized).0, step(&slimmer)),
         (Global, step(&ptx))

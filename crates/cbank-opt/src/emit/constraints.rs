@@ -15,7 +15,7 @@ pub(crate) struct Constraints {
 impl Constraints {
     /// It adds no line.
     pub fn apply(&self, program: &Program, edits: &mut Edits) {
-        limit_registers(program.module, &self.limits, edits);
+        limit_registers(program, &self.limits, edits);
         pin_sums(program, &self.pins, edits);
     }
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use cbank_analysis::FunctionId;
-use cbank_ptx::{Edits, Module};
+use cbank_analysis::{Body, FunctionId, Program};
+use cbank_ptx::Edits;
 
 use crate::emit::lines::{Lines, emit};
 
@@ -19,9 +19,9 @@ pub(crate) struct RegisterLimit {
 pub(crate) type RegisterLimits = BTreeMap<FunctionId, RegisterLimit>;
 
 /// It adds no line.
-pub(crate) fn limit_registers(module: &Module, limits: &RegisterLimits, edits: &mut Edits) {
+pub(crate) fn limit_registers(program: &Program, limits: &RegisterLimits, edits: &mut Edits) {
     for (&id, limit) in limits {
-        let function = &module.functions[id];
+        let function = program.function(id);
         let Some(body) = function.body else { continue };
         match (function.register_limit, limit.most) {
             (Some((own, span)), Some(most)) => {
@@ -31,9 +31,22 @@ pub(crate) fn limit_registers(module: &Module, limits: &RegisterLimits, edits: &
             (_, None) => {}
         }
         if let Some(least) = limit.least {
-            edits.insert(body.start + 1, ballast(least).on_one_line());
+            // At the start, its test would delay the thread's first load.
+            let place = program
+                .find_body(id)
+                .and_then(last_return)
+                .unwrap_or(body.start + 1);
+            edits.insert(place, ballast(least).on_one_line());
         }
     }
+}
+
+/// Where the last `ret` that can be reached stands in the text.
+fn last_return(Body { code, flow, .. }: &Body) -> Option<u32> {
+    let mut instructions = code.instructions.iter().enumerate();
+    let (_, last) =
+        instructions.rfind(|(at, it)| it.opcode.name() == "ret" && flow.block_of(*at).is_some())?;
+    Some(last.span.start)
 }
 
 /// Code that never runs, and that keeps enough values alive to need this many registers.

@@ -6,9 +6,11 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use cbank_analysis::estimate::is_quantized;
 use cbank_analysis::proof::Given;
 use cbank_analysis::{FunctionId, Object, Site};
 use cbank_model::Placement;
+use cbank_ptx::Space;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::access::kernel::{Access, Kernel};
@@ -231,8 +233,13 @@ impl<'c> Selector<'c, '_> {
             warps: group.iter().map(|it| it.kernel.warps).min()?,
             room,
         };
-        // Uniform reads gain too little to be a reason for staging, and only join it.
-        let is_reason = |it: &Wanted| it.2.is_some() || !it.0.is_uniform_device_read();
+        // The data cache serves lanes that agree nearly as well. Such reads only join a staging.
+        let lanes_agree = |read: &Access| {
+            let is_cached = read.load.space == Space::Global;
+            read.is_uniform_device_read()
+                || (is_cached && is_quantized(self.program.body(read.function), &read.load))
+        };
+        let is_reason = |it: &Wanted| it.2.is_some() || !lanes_agree(it.0);
         let reasons = Vec::from_iter(reads.iter().copied().filter(is_reason));
         let mut staging = stager.stage(&reasons);
         if staging.copies.is_empty() || staging.saving < enough {
