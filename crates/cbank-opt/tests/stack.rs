@@ -261,3 +261,22 @@ fn a_callee_must_take_a_whole_generic_pointer() {
         ]
     );
 }
+
+#[test]
+fn a_small_copy_stays_if_a_long_loop_reads_it_uniformly() {
+    let is_removed = |trips: u32, index: &str| {
+        let source = format!(
+            "KERNEL(int n) {{ const int t[] = PRIMES; int v = x[threadIdx.x];
+             _Pragma(\"unroll 4\") for (int i = 0; i < {trips}; i++) v = v * 3 + t[({index}) & 31]; x[threadIdx.x] = v; }}"
+        );
+        optimized(&source).plan.copies[0].is_removed
+    };
+    assert_eq!(
+        [
+            is_removed(64, "i * n"),
+            is_removed(4096, "i * n"),
+            is_removed(4096, "v")
+        ],
+        [true, false, true]
+    );
+}

@@ -3,5 +3,5 @@
 mod coherence;
 mod uniformity;
 
-pub use coherence::is_quantized;
+pub use coherence::{is_plainly_uniform, is_quantized};
 pub use uniformity::{ExecutionCount, Pattern, Summary, Uniformity};

@@ -88,6 +88,17 @@ impl<'p, 'a> Ranges<'p, 'a> {
         values.intersection(IntegerType::signed(32).range()) == Some(values)
     }
 
+    /// How many times a loop's body runs at most, if that is known at compile time.
+    pub fn trip_count(&mut self, the_loop: LoopId) -> Option<u64> {
+        self.query = Query {
+            steps_left: MOST_STEPS,
+            ..Query::default()
+        };
+        let counter = self.inductions.counter(the_loop)?;
+        let (last, is_exact) = self.last_iteration(the_loop, &counter)?;
+        is_exact.then_some(last as u64 + 1)
+    }
+
     /// The low 32 bits of one of an instruction's sources, if they are always the same. Of an address,
     /// that is the offset in its object.
     pub fn constant(&mut self, at: InstructionId, source: &Operand) -> Option<i32> {

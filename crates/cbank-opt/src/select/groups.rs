@@ -237,7 +237,8 @@ impl<'c> Selector<'c, '_> {
         let lanes_agree = |read: &Access| {
             let is_cached = read.load.space == Space::Global;
             read.is_uniform_device_read()
-                || (is_cached && is_quantized(self.program.body(read.function), &read.load))
+                || (is_cached
+                    && is_quantized(self.program.body(read.function), read.load.instruction))
         };
         let is_reason = |it: &Wanted| it.2.is_some() || !lanes_agree(it.0);
         let reasons = Vec::from_iter(reads.iter().copied().filter(is_reason));

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use cbank_analysis::estimate::is_plainly_uniform;
 use cbank_analysis::proof::{Contents, Origin, Ranges, Slot, Stores, Trace, View, trace_arguments};
 use cbank_analysis::{Body, FunctionId, Site};
 use cbank_model::Profile;
@@ -13,6 +14,9 @@ use crate::plan::copy::{CopyReason, Objection};
 use crate::plan::reason::Obstacle;
 
 const LARGEST_ALIGNMENT: u32 = 16;
+/// On an H200 a copied word costs a warp about 6 cycles, and a uniform read with a 64-bit address costs 0.3
+/// more than one of the stack. Reads that differ from lane to lane are slower on the stack.
+const BREAK_EVEN_READS: f64 = 20.0;
 
 pub(super) struct Removal {
     pub function: FunctionId,
@@ -94,10 +98,24 @@ impl<'p, 'a> Planner<'p, 'a> {
                 )
             }
         };
+        let reads_per_word = self.reads_per_word(ranges, &slot);
+        let is_uniform = || {
+            slot.loads
+                .iter()
+                .all(|load| is_plainly_uniform(body, load.at))
+        };
+        if !is_passed && reads_per_word > BREAK_EVEN_READS && is_uniform() {
+            return Err(Objection::SmallGain.into());
+        }
+        // An indexed read of the bank is slower than one of the data cache, so the bank suits only few reads.
+        let (in_bank, cached) = (
+            self.profile.constant_pass_cycles,
+            self.profile.global_uniform_cycles,
+        );
+        let is_read_often = reads_per_word * (in_bank - cached) > cached;
         // A pointer that steps back from the start of a bank wraps around, and would seem to lie ahead.
         let needs_generic = is_passed || (space != Space::Global && slot.trace.is_ordered);
-        let is_generic =
-            needs_generic || (space != Space::Global && self.is_read_often(ranges.view, &slot));
+        let is_generic = needs_generic || (space != Space::Global && is_read_often);
         match self.legality.conversion(if space == Space::Param {
             space
         } else {
@@ -148,21 +166,23 @@ impl<'p, 'a> Planner<'p, 'a> {
         Ok(removal)
     }
 
-    /// An indexed read of the bank takes a cycle more than one of the stack or of the data cache, and
-    /// each word that is copied takes a cycle. So the bank is the better source only for few reads.
-    fn is_read_often(&self, View { body, .. }: View, slot: &Slot) -> bool {
-        let executions = |at| {
-            let loops = body
-                .flow
-                .block_of(at)
-                .map_or(0, |it| body.flow.loops_around(it).count());
-            self.profile.caution.assumed_trip_count.powi(loops as i32)
-        };
-        let indexed = slot.loads.iter().filter(|load| load.offset.is_none());
-        let lost = self.profile.constant_pass_cycles - self.profile.global_uniform_cycles;
-        let words = slot.fill.map_or(0, |it| it.bytes / 4);
-        indexed.map(|load| executions(load.at)).sum::<f64>() * lost
-            > words as f64 * self.profile.global_uniform_cycles
+    /// The estimated indexed reads of a slot for each word that is copied.
+    fn reads_per_word(&self, ranges: &mut Ranges, slot: &Slot) -> f64 {
+        let (flow, guess) = (
+            &ranges.view.body.flow,
+            self.profile.caution.assumed_trip_count,
+        );
+        let mut reads = 0.0;
+        for load in slot.loads.iter().filter(|load| load.offset.is_none()) {
+            let loops = flow
+                .block_of(load.at)
+                .into_iter()
+                .flat_map(|it| flow.loops_around(it));
+            reads += loops
+                .map(|it| ranges.trip_count(it).map_or(guess, |it| it as f64))
+                .product::<f64>();
+        }
+        reads / slot.fill.map_or(1, |it| it.bytes.div_ceil(4)) as f64
     }
 
     /// A generic load serves every caller, so a callee that took its pointer for a local one needs no copy.
