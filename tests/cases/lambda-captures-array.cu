@@ -22,7 +22,7 @@ void fir(const double *in, double *out, long taps, int n, bool is_annotated) {
     double sum = 0;
     for (long j = 0; j < taps; j++) sum += c[j] * in[i + j];
     out[i] = sum;
-  };
+  };  // NOLINT(readability/braces): this ends a lambda
   if (is_annotated) annotated<<<(n + 255) / 256, 256>>>(body, n);
   else plain<<<(n + 255) / 256, 256>>>(body, n);
 }
