@@ -63,6 +63,11 @@ impl<'a> Subject<'a> {
         }
     }
 
+    /// At best a warp stores a word for each lane as fast as it can load one.
+    pub fn store_cycles(&self, bytes: u64) -> f64 {
+        bytes.div_ceil(4) as f64 * self.profile.global_uniform_cycles
+    }
+
     /// The instruction on a line that the plan names. Of several, the first that is `preferred`.
     pub fn site(
         &self,

@@ -119,7 +119,7 @@ fn module(source: Source, table_bytes: u32, body: &str) -> Result<String> {
     };
     // Every driver since CUDA 9 compiles this version, for every GPU since Maxwell.
     let ptx = format!(
-        ".version 7.4
+        ".version 6.0
         .target sm_50
         .address_size 64
         {symbol}
@@ -155,7 +155,8 @@ fn module(source: Source, table_bytes: u32, body: &str) -> Result<String> {
             read.reason
         );
     }
-    Ok(optimized.ptx)
+    // So old a target gets `.ca`, which is another instruction than the plain load that sm_70 and later get.
+    Ok(optimized.ptx.replace("ld.ca.", "ld."))
 }
 
 /// A program that runs in a grid of any size, because its blocks repeat after [`Self::PERIOD`].

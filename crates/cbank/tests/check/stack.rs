@@ -85,7 +85,7 @@ fn read_only_tables_are_reported_and_working_arrays_are_not() {
 
 /// The one finding of a source, as text.
 fn finding(source: &str, flags: &str) -> String {
-    let findings = Workshop::with_source(source).findings(&format!("{SOURCE} {flags}"));
+    let findings = Workshop::with_source(source).findings(format!("{SOURCE} {flags}").trim_end());
     assert!(
         findings.len() == 1 && findings[0]["rule"] == "stack-copy",
         "{findings:?}"
@@ -96,7 +96,7 @@ fn finding(source: &str, flags: &str) -> String {
 #[test]
 fn a_copy_that_the_source_makes_needs_a_reference_and_no_annotation() {
     for annotation in ["", "const __grid_constant__"] {
-        for read in ["own.y[*x & 63]", "get(own, *x)"] {
+        for (read, is_passed_on) in [("own.y[*x & 63]", false), ("get(own, *x)", true)] {
             let kernel = format!(
                 "struct Holder {{ Curve c; __device__ Holder(const Curve &c) : c(c) {{}} }};
                  __global__ void k({annotation} Curve c, int *x) {{
@@ -105,7 +105,8 @@ fn a_copy_that_the_source_makes_needs_a_reference_and_no_annotation() {
             );
             let text = finding(&(CURVE.to_owned() + &kernel), "");
             assert!(
-                text.contains("const reference") && !text.contains("__grid_constant__"),
+                text.contains("const reference")
+                    && text.contains("__grid_constant__") == is_passed_on,
                 "{text}"
             );
             assert!(text.contains("which removes the copy"), "{text}");

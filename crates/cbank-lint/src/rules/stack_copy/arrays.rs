@@ -9,7 +9,6 @@ use cbank_ptx::{InstructionId, Operand, Space, Term, Value};
 use cbank_text::grouped;
 use rustc_hash::FxHashSet;
 
-use super::store_cycles;
 use crate::finding::Label;
 use crate::subject::{Site, Subject};
 use crate::{Finding, Rule};
@@ -75,7 +74,7 @@ pub(super) fn report(subject: &Subject, ranges: &mut Ranges, slot: &Slot) -> Opt
         )
     };
     let bytes = (slot.bytes.end - slot.bytes.start) as u64;
-    let cycles = store_cycles(subject, bytes);
+    let cycles = subject.store_cycles(bytes);
     let mut finding = Finding::new(
         Rule::StackCopy,
         subject.severity_of(cycles),

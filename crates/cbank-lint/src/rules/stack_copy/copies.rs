@@ -6,7 +6,6 @@ use cbank_binary::{demangle, short_name};
 use cbank_opt::{CopyReason, CopySource, StackCopy};
 use cbank_text::grouped;
 
-use super::store_cycles;
 use crate::finding::Label;
 use crate::subject::{Site, Subject};
 use crate::{Finding, Rule, Severity};
@@ -34,7 +33,7 @@ pub(super) fn report(
         }
         _ => (None, "a table of literals".to_owned()),
     };
-    let cycles = store_cycles(subject, copy.bytes);
+    let cycles = subject.store_cycles(copy.bytes);
     let severity = match copy.reason {
         CopyReason::Written => Severity::Note,
         _ => subject.severity_of(cycles),
@@ -61,7 +60,7 @@ pub(super) fn report(
     finding.labels.push(Label::new(position, label));
 
     let cycles = grouped(cycles.ceil() as u64);
-    let (cause, fix) = advice(subject, body, slot, copy);
+    let (cause, fix) = advice(subject, slot, copy);
     finding.notes = vec![
         format!("the stores alone take each warp at least {cycles} SM cycles"),
         cause.to_owned(),
@@ -80,12 +79,7 @@ pub(super) fn report(
 }
 
 /// Why there is a copy, and what to change.
-fn advice(
-    subject: &Subject,
-    body: &Body,
-    slot: &Slot,
-    copy: &StackCopy,
-) -> (&'static str, &'static str) {
+fn advice(subject: &Subject, slot: &Slot, copy: &StackCopy) -> (&'static str, &'static str) {
     let is_parameter = matches!(copy.source, CopySource::Parameter(_));
     let has_grid_constant = subject.module.arch >= 70 && subject.module.version >= (7, 7);
     match slot.contents {
@@ -115,39 +109,19 @@ fn advice(
             "the copy's address goes where cbank cannot follow it, so it may be written",
             BY_POINTER,
         ),
-        _ => match is_made_by_source(body, slot) {
-            Some(true) => (
-                "the source itself copies the parameter, and never writes to the copy",
-                "use the parameter through a const reference",
-            ),
-            _ if !has_grid_constant => (
-                "the copy is never written, but before sm_70 and CUDA 11.7 a parameter has no address of its own",
-                BY_POINTER,
-            ),
-            Some(false) => (
-                "the copy is never written, and exists because the parameter's address is taken",
-                "declare this parameter `const __grid_constant__`",
-            ),
-            None => (
-                "the copy is never written; with -lineinfo, cbank can tell whether the source makes it",
-                "if the source copies this parameter, use a const reference; if not, declare it `const __grid_constant__`",
-            ),
-        },
+        // The compiler indexes a parameter in place, and copies it only for its address.
+        Ok(_) if !copy.is_passed_on => (
+            "the source itself copies the parameter, and never writes to the copy",
+            "use the parameter through a const reference",
+        ),
+        _ if !has_grid_constant => (
+            "the copy is never written, but before sm_70 and CUDA 11.7 a parameter has no address of its own",
+            BY_POINTER,
+        ),
+        // PTX does not show who made such a copy.
+        _ => (
+            "the copy is never written, and its address is taken",
+            "if the source makes this copy, use a const reference; otherwise declare the parameter `const __grid_constant__`",
+        ),
     }
-}
-
-/// The compiler indexes a parameter in place, and copies it only for its address. It takes the address
-/// of such a copy at the kernel's header.
-fn is_made_by_source(body: &Body, slot: &Slot) -> Option<bool> {
-    if slot.trace.passes.is_empty() && slot.contents.is_ok() {
-        return Some(true);
-    }
-    let location = |at: usize| body.code.instructions[at].location;
-    let header = location(0)?;
-    Some(
-        slot.trace
-            .starts
-            .iter()
-            .all(|&at| location(at) != Some(header)),
-    )
 }

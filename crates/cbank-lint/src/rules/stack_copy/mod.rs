@@ -47,8 +47,3 @@ pub fn confirm_stack_copies(findings: &mut Vec<Finding>, cubins: &[Cubin]) {
     let frame = |finding: &Finding| frames.get(finding.kernel.as_deref()?).copied();
     findings.retain(|it| it.rule != Rule::StackCopy || frame(it) != Some(0));
 }
-
-/// At best a warp stores a word for each lane as fast as it can load one.
-fn store_cycles(subject: &Subject, bytes: u64) -> f64 {
-    bytes.div_ceil(4) as f64 * subject.profile.global_uniform_cycles
-}
