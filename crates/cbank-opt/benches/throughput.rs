@@ -22,7 +22,7 @@ fn main() -> ExitCode {
     }
     println!(
         "{:24}{:>9}{:>9}{:>9}{:>14}{:>16}",
-        "file", "modules", "changed", "MB", "words, MB/s", "optimize_unvalidated, MB/s"
+        "file", "modules", "changed", "MB", "words, MB/s", "optimize, MB/s"
     );
     let mut total = Tally::default();
     for path in &paths {

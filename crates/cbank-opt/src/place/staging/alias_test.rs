@@ -39,14 +39,19 @@ pub(crate) fn test_aliases(
     edits: &mut Edits,
 ) {
     let test = &staging.alias_test;
-    let reached = program.reach(function).functions;
-    let tables = reached.iter().filter_map(|it| test.tables.get(it));
-    let tables = BTreeSet::from_iter(tables.flatten().copied());
     let (is_kernel, is_versioned) = (
         program.function(function).is_kernel,
         test.tables.contains_key(&function),
     );
-    if tables.is_empty() || !(is_kernel || is_versioned) {
+    // Only a kernel tests the tables of its callees.
+    let reached = if is_kernel {
+        program.reach(function).functions
+    } else {
+        vec![function]
+    };
+    let tables = reached.iter().filter_map(|it| test.tables.get(it));
+    let tables = BTreeSet::from_iter(tables.flatten().copied());
+    if tables.is_empty() {
         return;
     }
     let predicate = &format!("{GUARD_PREDICATE}{guards}");
