@@ -145,7 +145,7 @@ pub struct Runs {
     pub is_known: bool,
 }
 
-/// Upper bounds on the distinct addresses in one warp's read. They are equal if the block's shape is known.
+/// Upper bounds on the distinct addresses in one warp's read, if it stays in its table. They are equal if the block's shape is known.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Addresses {

@@ -142,6 +142,10 @@ fn measure(batch: &Batch, gpu: &Gpu, findings: &mut Vec<Finding>) -> Result<Vec<
             };
             let (bound, worst) = (read.addresses.worst, unshaped.addresses.worst);
             if bound.min(worst) < count.addresses {
+                // The estimate counts no more addresses than the table has elements.
+                if !kernel.strays.is_empty() {
+                    continue;
+                }
                 fail(format!(
                     "line {line}, `{load}`, saw {} addresses, but its bound is {bound} for this block and {worst} for any",
                     count.addresses
