@@ -7,6 +7,7 @@ use anyhow::Result;
 use crate::batch::Batch;
 use crate::coverage::Coverage;
 use crate::generate::Stray;
+use crate::generate::{Home, Write};
 use crate::gpu::{Gpu, Output};
 use crate::mode::Mode;
 use crate::moves::Moves;
@@ -193,7 +194,11 @@ fn compare_module(batch: &Batch, gpu: &Gpu, findings: &mut Vec<Finding>) -> Resu
         let failure = output.as_ref().err();
         let mut failure =
             failure.map(|it| Finding::about(kernel, "nvcc", it).with_ptx("original", &batch.ptx));
-        findings.extend(failure.take_if(|_| kernel.strays.is_empty()));
+        // nvcc 13.0 sometimes gives a function that returns its argument a parameter's address in the bank.
+        let may_be_miscompiled = kernel.off_bank_kind().is_some_and(|it| {
+            (it.home, it.write) == (Home::ParameterCopy, Some(Write::StoredPointer))
+        });
+        findings.extend(failure.take_if(|_| kernel.strays.is_empty() && !may_be_miscompiled));
         tested.push(Tested {
             strays: kernel.strays.clone(),
             is_wrong: known.values().any(|it| it[number].problem().is_some()),
