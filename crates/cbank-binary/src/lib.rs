@@ -40,10 +40,11 @@ mod unit;
 
 pub use arch::Arch;
 pub use bank_layout::BankLayout;
-pub use cubin::{BankSymbol, Code, Cubin, Function, Instruction, Patch, SourceLines};
+pub use cubin::{BankSymbol, Code, Cubin, Function, Instruction, Patch, Production, SourceLines};
 pub use driver_area::block_extent_at;
 pub use entry::{Entry, EntryKind};
 pub use error::Error;
+pub use fatbin::Fatbin;
 pub use file::Binary;
 pub use layout::{
     BANK_BYTES, Copies, Kernel, Layout, LinkTotal, Linkable, LiteralTotal, Param, REWRITE_MARKER,

@@ -8,6 +8,7 @@ mod functions;
 mod info;
 mod layout;
 mod lines;
+mod production;
 mod reads;
 
 use crate::{Arch, Error};
@@ -18,6 +19,7 @@ pub(crate) use contents::Contents;
 use elf::Elf;
 pub use functions::Function;
 pub use lines::SourceLines;
+pub use production::Production;
 
 /// The first architecture whose instructions take 16 bytes. Earlier ones are not decoded.
 const FIRST_WIDE_ARCH: u32 = 70;
