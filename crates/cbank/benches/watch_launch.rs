@@ -7,7 +7,7 @@ use std::process::{Command, ExitCode};
 use cbank_testkit::{library_flag, repository_path, run, stdout_of, tool};
 
 const ROUNDS: usize = 5;
-const ALLOWED_MICROSECONDS: f64 = 5.0;
+const ALLOWED_MICROSECONDS: f64 = 2.0;
 /// What `launches.cu` prints a time for.
 const STEPS: [&str; 2] = ["launch", "upload and launch"];
 
@@ -44,7 +44,8 @@ fn main() -> ExitCode {
             times[ROUNDS / 2]
         });
         println!("{name:20}{bare:10.2}{watched:13.2}{:11.2}", watched - bare);
-        all_met &= watched - bare < ALLOWED_MICROSECONDS;
+        // The second step makes two calls.
+        all_met &= watched - bare <= ALLOWED_MICROSECONDS * (1 + step) as f64;
     }
     ExitCode::from(u8::from(!all_met))
 }

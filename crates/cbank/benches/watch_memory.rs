@@ -7,10 +7,10 @@ use std::io::BufWriter;
 use std::process::{Command, ExitCode};
 use std::time::Instant;
 
-use cbank_trace::{Contents, Event, Wait, Work};
+use cbank_trace::{Contents, Event, HostBytes, Wait, Work};
 
 const LAUNCHES: u64 = 1_000_000;
-const ALLOWED_MEGABYTES: f64 = 200.0;
+const ALLOWED_MEGABYTES: f64 = 20.0;
 
 const PTX: &str = ".version 8.0\n.target sm_90\n.address_size 64\n.const .u64 gain;
 .entry amplify() { .reg .b64 %r; ld.const.u64 %r, [gain]; }";
@@ -88,15 +88,20 @@ impl Scene {
                     ONE + round % self.streams,
                 );
                 let is_new = self.is_churning || round < self.streams;
-                let contents = Some(Contents::of(&round.to_le_bytes()));
+                let bytes = HostBytes {
+                    contents: Contents::of(&round.to_le_bytes()),
+                    host_pointers: Vec::new(),
+                    has_device_pointers: false,
+                };
                 let work = [
                     self.is_ordered.then_some(Work::Await { event: ONE }),
-                    Some(Work::Write {
+                    Some(Work::Copy {
                         address,
                         size: 8,
-                        contents,
+                        bytes,
+                        pinned: None,
                     }),
-                    Some(Work::Launch { function }),
+                    Some(Work::Run { function, block: [256, 1, 1], given: Vec::new() }),
                     self.is_ordered.then_some(Work::Record { event: ONE }),
                 ];
                 let enqueue = move |work| Event::Enqueue {

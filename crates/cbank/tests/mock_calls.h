@@ -9,7 +9,9 @@ static const char *const FUNCTIONS[] = {
     "cuModuleLoadData",  "cuModuleUnload",  "cuModuleGetGlobal_v2", "cuStreamBeginCapture", "cuStreamSynchronize",
     "cuMemcpyHtoD_v2",   "cuMemcpyDtoD_v2", "cuMemcpyHtoDAsync_v2", "cuMemcpyPeer",         "cuMemcpy2D_v2",
     "cuStreamBatchMemOp", "cuModuleGetFunction", "cuLaunchKernel", "cuMemcpyDtoHAsync_v2",
-    "cuMemHostAlloc", "cuMemFreeHost"};
+    "cuMemHostAlloc", "cuMemFreeHost", "cuMemAllocAsync", "cuMemFree_v2", "cuLaunchKernelEx", "cuLaunchHostFunc_v2",
+    "cuMemcpyWithAttributesAsync", "cuMemcpy3DWithAttributesAsync", "cuStreamBeginRecaptureToGraph",
+    "cuMemcpyOfTomorrow"};
 static void (*callback)(word, unsigned, unsigned, const word *);
 
 int cuptiSubscribe(word *subscriber, void (*function)(word, unsigned, unsigned, const word *)) {

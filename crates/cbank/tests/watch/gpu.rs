@@ -9,7 +9,7 @@ use cbank_testkit::{library_flag, repository_path, run, stdout_of};
 use cbank_trace::{Mode, Observation, Recording};
 use rayon::prelude::*;
 
-use crate::cases::expected;
+use crate::cases::{NO_SPEED_NOTES, expected};
 use crate::workshop::{Workshop, assert_has};
 use crate::{brief, outcome};
 
@@ -25,11 +25,12 @@ fn built(case: &str, flags: &str) -> Workshop {
 
 /// Checks a command's findings, and that a replay gives the same. Gives the status and the output.
 fn check(workshop: &Workshop, name: &str, command: &str) -> (i32, String) {
-    let line = format!("--format json --save {name}.trace -- {command}");
+    let flags = if name == "slow-kernels" { "" } else { NO_SPEED_NOTES };
+    let line = format!("--format json{flags} --save {name}.trace -- {command}");
     let (status, out, errors) = outcome(&mut workshop.watch(&line));
     let report = errors.split("cbank: ").next().unwrap();
     assert_eq!(brief(report), expected(name), "{name}: {out}{errors}");
-    let mut replay = workshop.watch(&format!("--format json --replay {name}.trace"));
+    let mut replay = workshop.watch(&format!("--format json{flags} --replay {name}.trace"));
     assert_eq!(outcome(&mut replay).1, report);
     (status, out)
 }
@@ -104,6 +105,67 @@ fn each_way_to_order_an_upload_is_followed() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn each_mistake_gets_its_finding_and_its_corrected_twin_gets_none() {
+    let workshop = built("upload-mistakes", COMPRESS);
+    let scenes = stdout_of(&mut workshop.command("env", "./app"));
+    assert!(scenes.lines().count() > 30);
+    let mistakes = scenes.lines().filter(|it| !it.starts_with("correct"));
+    let twins = mistakes.map(|it| format!("{it} fixed"));
+    let runs = Vec::from_iter(scenes.lines().map(String::from).chain(twins));
+    runs.par_iter().for_each(|arguments| {
+        let name = format!("mistake-{}", arguments.replace(' ', "-"));
+        let (status, out) = check(&workshop, &name, &format!("./app {arguments}"));
+        let has_warning = expected(&name).iter().any(|it| it.starts_with("warning"));
+        assert_eq!(status, has_warning.into(), "{name}");
+        // A mistake need not do harm every time.
+        let is_right = name.ends_with("-fixed") || arguments.starts_with("correct");
+        assert!(out == "ok\n" || !is_right, "{name}");
+        keep(&workshop, &name);
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_race_is_found_on_a_spilled_table_and_with_no_ptx() {
+    let cbank = env!("CARGO_BIN_EXE_cbank");
+    let builds = [
+        ("spilled", cbank, "-arch=sm_90 -DENTRIES=17000"),
+        ("native", "env", "-gencode=arch=compute_90,code=sm_90"),
+        ("other-gpu", "env", "-gencode=arch=compute_100,code=sm_100"),
+    ];
+    builds.par_iter().for_each(|(build, launcher, flags)| {
+        let (workshop, name) = (Workshop::with_case("racing-table"), format!("racing-table-{build}"));
+        let line = format!("nvcc {flags} {COMPRESS} case.cu -o app");
+        run(workshop.command(launcher, &line).arg(library_flag()));
+        assert_eq!(check(&workshop, &name, "./app").0, 1);
+        keep(&workshop, &name);
+        if *build != "other-gpu" {
+            check_case(&workshop, &format!("{name}-fixed"), "./app fixed");
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU and CuPy"]
+fn a_library_kernel_that_writes_a_table_counts_as_an_upload() {
+    let (workshop, name) = (Workshop::new(), "kernel-writes-table");
+    let case = repository_path(&format!("tests/cases/{name}.py"));
+    workshop.write("case.py", fs::read(case).unwrap());
+    assert_eq!(check(&workshop, name, "python3 case.py"), (1, "ok\n".into()));
+    keep(&workshop, name);
+    check_case(&workshop, &format!("{name}-fixed"), "python3 case.py fixed");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn slow_reads_are_notes_in_the_order_of_their_kernels_time() {
+    let workshop = built("slow-kernels", COMPRESS);
+    assert_eq!(check(&workshop, "slow-kernels", "./app"), (0, "ok\n".into()));
+    keep(&workshop, "slow-kernels");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn the_default_stream_is_each_threads_own_when_built_so() {
     let workshop = built("two-threads-one-stream", "--default-stream=per-thread");
     let (_, _, report) = outcome(&mut workshop.watch("./app fixed"));
@@ -115,11 +177,13 @@ fn the_default_stream_is_each_threads_own_when_built_so() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn an_indexed_read_with_no_ptx_is_named_and_not_guessed_at() {
+fn an_indexed_read_with_no_ptx_is_named_and_followed_only_where_its_table_is_certain() {
     let workshop = Workshop::with_case("upload-order");
     let mut nvcc = workshop.command("nvcc", "-arch=native case.cu -o app");
     run(nvcc.arg(library_flag()));
     let (status, _, report) = outcome(&mut workshop.watch("./app racing-streams"));
+    assert_eq!(status, 1, "{report}");
+    let (status, _, report) = outcome(&mut workshop.watch("./app event"));
     assert_eq!(status, 0);
     assert_has(
         &report,
@@ -166,7 +230,7 @@ fn no_workload_has_a_finding_as_nvcc_or_cbank_builds_it() {
         let summaries = ["env", env!("CARGO_BIN_EXE_cbank")].map(|launcher| {
             let mut nvcc = workshop.command(launcher, "nvcc -arch=sm_90 -o app");
             run(nvcc.arg(library_flag()).arg(source));
-            let (status, _, report) = outcome(&mut workshop.watch("./app"));
+            let (status, _, report) = outcome(&mut workshop.watch(&format!("{} ./app", NO_SPEED_NOTES.trim())));
             assert!(
                 status == 0 && report.starts_with("no findings"),
                 "{source:?}: {report}"

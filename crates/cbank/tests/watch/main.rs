@@ -39,7 +39,7 @@ fn brief(json: &str) -> Vec<String> {
     let line = |finding: &Value| {
         let fields = ["severity", "rule", "table", "kernel"];
         fields
-            .map(|field| finding[field].as_str().unwrap())
+            .map(|field| finding[field].as_str().unwrap_or("-"))
             .join(" ")
     };
     let gaps = list("unchecked").map(|_| "unchecked".to_owned());

@@ -1,4 +1,4 @@
-//! Traces that were recorded on an H200 from `tests/cases`, judged with no GPU.
+//! Traces that were recorded on an H100 or an H200 from `tests/cases`, judged with no GPU.
 
 use std::fs;
 
@@ -6,7 +6,7 @@ use cbank_testkit::repository_path;
 use cbank_trace::{Event, Reader};
 use serde_json::{Value, json};
 
-use crate::cases::expected;
+use crate::cases::{NO_SPEED_NOTES, expected};
 use crate::workshop::{Workshop, assert_has};
 use crate::{brief, outcome};
 
@@ -29,7 +29,8 @@ fn each_recorded_case_is_reported_under_its_rule() {
     for file in files {
         let path = file.unwrap().path();
         let name = path.file_stem().unwrap().to_str().unwrap();
-        let (status, json, _) = replay(&trace(name), "--format json");
+        let flags = if name == "slow-kernels" { "" } else { NO_SPEED_NOTES };
+        let (status, json, _) = replay(&trace(name), &format!("--format json{flags}"));
         assert_eq!(brief(&json), expected(name), "{name}");
         assert_eq!(status, i32::from(json.contains("\"warning\"")), "{name}");
     }
