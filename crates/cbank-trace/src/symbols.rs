@@ -30,6 +30,8 @@ pub struct Symbol {
     /// Whether the program or another variable holds its address, through which any kernel could
     /// read or write it.
     pub is_pointed_to: bool,
+    /// Whether a kernel is known to have that address: in a parameter, or from its own code or data.
+    pub is_within_reach: bool,
     /// What is known of its placeholder in the host's memory.
     pub placeholder: Placeholder,
     /// If its context was destroyed or reset, how many symbols there were by then.
@@ -311,6 +313,7 @@ impl Symbols {
                 device: context.device,
                 reads_host_memory: context.reads_host_memory,
                 is_pointed_to: declaration.address_escapes,
+                is_within_reach: declaration.address_escapes,
                 placeholder: self
                     .placeholders
                     .of(owner.1, &declaration.name, declaration.size),

@@ -367,6 +367,7 @@ impl Timeline {
         let (name, parameter, submitter) = (kernel.name.clone(), given.parameter, place.submitter);
         let uses = || kernel.code.as_ref().map(|it| it.uses(&kernel.mangled));
         if let Some(symbol) = self.symbols.take_address(given.address) {
+            self.symbols.all[symbol].is_within_reach = true;
             let is_stored =
                 || uses().is_some_and(|it| it.stored_through.contains(&(parameter, given.offset)));
             if self.symbols.all[symbol].kind == Kind::Constant && is_stored() {

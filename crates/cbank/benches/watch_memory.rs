@@ -101,7 +101,11 @@ impl Scene {
                         bytes,
                         pinned: None,
                     }),
-                    Some(Work::Run { function, block: [256, 1, 1], given: Vec::new() }),
+                    Some(Work::Run {
+                        function,
+                        block: [256, 1, 1],
+                        given: Vec::new(),
+                    }),
                     self.is_ordered.then_some(Work::Record { event: ONE }),
                 ];
                 let enqueue = move |work| Event::Enqueue {

@@ -37,7 +37,7 @@ impl History {
         let doubt = match (symbol.placeholder.is_const, symbol.may_be_read) {
             (Some(true), false) => None,
             (Some(true), true) => Some(STILL_READ),
-            (None, false) if !symbol.all_zero && !symbol.is_pointed_to => Some(MAY_BE_UNUSED),
+            (None, false) if !symbol.all_zero && !symbol.is_within_reach => Some(MAY_BE_UNUSED),
             _ => return,
         };
         let name = &symbol.name;

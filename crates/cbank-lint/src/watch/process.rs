@@ -168,7 +168,7 @@ impl Process {
         }
         let untraced: FxHashSet<u32> = coverage.untraced.iter().map(|it| it.0).collect();
         for ((symbol, histories), usage) in all().zip(&mut usages) {
-            let has_cause = usage.has_warning();
+            let has_cause = usage.has_cause();
             let report = &mut |hit: Hit| usage.blame(clerk.add(hit, coverage));
             histories.unwritten.finish(symbol, &written, &mut |hit| {
                 // That nothing wrote it adds nothing to a warning that says why.

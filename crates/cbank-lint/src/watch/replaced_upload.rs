@@ -44,7 +44,7 @@ impl History {
         }
         let symbol = access.symbol;
         // A launch may have read it unseen.
-        let is_hidden = symbol.is_pointed_to
+        let is_hidden = symbol.is_within_reach
             || access
                 .coverage
                 .untraced

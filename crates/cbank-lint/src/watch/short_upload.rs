@@ -19,8 +19,7 @@ const MOST_PIECES: usize = 64;
 const MAY_NOT_READ: &str =
     "an index or a condition decides which bytes the kernel uses, and may avoid these";
 const MAY_BE_MEANT: &str = "the values that those bytes start with may be meant";
-const POINTED_TO: &str =
-    "the program holds the symbol's address, so a kernel may have written the rest";
+const POINTED_TO: &str = "a kernel has the symbol's address, and may have written the rest";
 
 #[derive(Default)]
 pub(super) struct History {
@@ -113,7 +112,7 @@ impl History {
                 let doubt = match (read.is_certain && is_placed, slip) {
                     (false, None) => return None,
                     (true, None) if !symbol.all_zero => return None,
-                    _ if symbol.is_pointed_to => Some(POINTED_TO),
+                    _ if symbol.is_within_reach => Some(POINTED_TO),
                     (_, Some(Slip::SplitsElement)) => None,
                     (false, Some(_)) => Some(MAY_NOT_READ),
                     (true, Some(_)) if symbol.all_zero => None,

@@ -136,8 +136,10 @@ impl Usage {
         }
     }
 
-    pub fn has_warning(&self) -> bool {
-        self.worst.is_some_and(|it| it.0 > Severity::Note)
+    /// Whether its warning says why nothing wrote it.
+    pub fn has_cause(&self) -> bool {
+        let is_cause = |rule| matches!(rule, Rule::FailedUpload | Rule::HostPlaceholder);
+        (self.worst).is_some_and(|(severity, rule)| severity > Severity::Note && is_cause(rule))
     }
 
     pub fn summary(

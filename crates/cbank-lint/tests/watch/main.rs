@@ -1,6 +1,7 @@
 //! The rules that read a trace, on constructed traces.
 
 mod brute_force;
+mod mistakes;
 mod properties;
 mod rules;
 

@@ -13,8 +13,14 @@ pub fn expected(name: &str) -> &'static [&'static str] {
         "racing-table-native" => &["warning racing-upload steps climb", "unchecked"],
         "racing-table-native-fixed" => &["unchecked"],
         "racing-table-other-gpu" => &["warning failed-upload steps -"],
-        "kernel-writes-table" => &["warning racing-upload gain scale", "note constant-write gain cupy_copy__float64_float32"],
-        "slow-kernels" => &["note divergent-read table often(int*, int)", "note divergent-read table seldom(int*, int)"],
+        "kernel-writes-table" => &[
+            "warning racing-upload gain scale",
+            "note constant-write gain cupy_copy__float64_float32",
+        ],
+        "slow-kernels" => &[
+            "note divergent-read table often(int*, int)",
+            "note divergent-read table seldom(int*, int)",
+        ],
         "copy-per-file" => &["warning unwritten-symbol step_size advance"],
         "shared-symbol" => &["warning clobbered-upload taps filter"],
         "two-threads-one-stream" => &["warning clobbered-upload gain amplify"],
@@ -45,12 +51,20 @@ fn of_mistake(scene: &str) -> &'static [&'static str] {
         "placeholder-filled" => &["warning host-placeholder taps first_tap"],
         "folded" => &["warning folded-constant limits -"],
         "replaced" => &["note replaced-upload taps first_tap"],
-        "reset" => &["warning unwritten-symbol gain scale", "warning unwritten-symbol bias shift"],
-        "pinned-refilled" | "pinned-cleared" | "graph-shared-source" => &["warning stale-source gain -"],
+        "reset" => &[
+            "warning unwritten-symbol gain scale",
+            "warning unwritten-symbol bias shift",
+        ],
+        "pinned-refilled" | "pinned-cleared" | "graph-shared-source" => {
+            &["warning stale-source gain -"]
+        }
         "graph-source" => &["note stale-source gain -"],
         "graph-skipped" => &["note uncaptured-upload gain scale"],
         "kernel-write" => &["warning constant-write gain set_and_scale"],
-        "kernel-write-race" => &["warning racing-upload gain scale", "note constant-write gain set"],
+        "kernel-write-race" => &[
+            "warning racing-upload gain scale",
+            "note constant-write gain set",
+        ],
         "device-table-context" => &["warning unwritten-symbol curve bend"],
         "device-table-race" => &["warning racing-upload curve bend"],
         "correct-prefix" => &["note short-upload taps some_taps"],

@@ -25,7 +25,11 @@ fn built(case: &str, flags: &str) -> Workshop {
 
 /// Checks a command's findings, and that a replay gives the same. Gives the status and the output.
 fn check(workshop: &Workshop, name: &str, command: &str) -> (i32, String) {
-    let flags = if name == "slow-kernels" { "" } else { NO_SPEED_NOTES };
+    let flags = if name == "slow-kernels" {
+        ""
+    } else {
+        NO_SPEED_NOTES
+    };
     let line = format!("--format json{flags} --save {name}.trace -- {command}");
     let (status, out, errors) = outcome(&mut workshop.watch(&line));
     let report = errors.split("cbank: ").next().unwrap();
@@ -134,7 +138,10 @@ fn a_race_is_found_on_a_spilled_table_and_with_no_ptx() {
         ("other-gpu", "env", "-gencode=arch=compute_100,code=sm_100"),
     ];
     builds.par_iter().for_each(|(build, launcher, flags)| {
-        let (workshop, name) = (Workshop::with_case("racing-table"), format!("racing-table-{build}"));
+        let (workshop, name) = (
+            Workshop::with_case("racing-table"),
+            format!("racing-table-{build}"),
+        );
         let line = format!("nvcc {flags} {COMPRESS} case.cu -o app");
         run(workshop.command(launcher, &line).arg(library_flag()));
         assert_eq!(check(&workshop, &name, "./app").0, 1);
@@ -151,7 +158,10 @@ fn a_library_kernel_that_writes_a_table_counts_as_an_upload() {
     let (workshop, name) = (Workshop::new(), "kernel-writes-table");
     let case = repository_path(&format!("tests/cases/{name}.py"));
     workshop.write("case.py", fs::read(case).unwrap());
-    assert_eq!(check(&workshop, name, "python3 case.py"), (1, "ok\n".into()));
+    assert_eq!(
+        check(&workshop, name, "python3 case.py"),
+        (1, "ok\n".into())
+    );
     keep(&workshop, name);
     check_case(&workshop, &format!("{name}-fixed"), "python3 case.py fixed");
 }
@@ -160,7 +170,10 @@ fn a_library_kernel_that_writes_a_table_counts_as_an_upload() {
 #[ignore = "needs a GPU"]
 fn slow_reads_are_notes_in_the_order_of_their_kernels_time() {
     let workshop = built("slow-kernels", COMPRESS);
-    assert_eq!(check(&workshop, "slow-kernels", "./app"), (0, "ok\n".into()));
+    assert_eq!(
+        check(&workshop, "slow-kernels", "./app"),
+        (0, "ok\n".into())
+    );
     keep(&workshop, "slow-kernels");
 }
 
@@ -230,7 +243,8 @@ fn no_workload_has_a_finding_as_nvcc_or_cbank_builds_it() {
         let summaries = ["env", env!("CARGO_BIN_EXE_cbank")].map(|launcher| {
             let mut nvcc = workshop.command(launcher, "nvcc -arch=sm_90 -o app");
             run(nvcc.arg(library_flag()).arg(source));
-            let (status, _, report) = outcome(&mut workshop.watch(&format!("{} ./app", NO_SPEED_NOTES.trim())));
+            let (status, _, report) =
+                outcome(&mut workshop.watch(&format!("{} ./app", NO_SPEED_NOTES.trim())));
             assert!(
                 status == 0 && report.starts_with("no findings"),
                 "{source:?}: {report}"

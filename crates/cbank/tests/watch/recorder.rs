@@ -24,7 +24,11 @@ fn record(scene: &str) -> (i32, String, Vec<Event>) {
     let (status, out, report) = outcome(watch.env("CBANK_CUPTI", "libcuda.so.1"));
     assert_eq!(out, "ok\n", "{report}");
     let trace = File::open(workshop.0.path().join("run.trace")).unwrap();
-    (status, report, Reader::new(trace).unwrap().flatten().collect())
+    (
+        status,
+        report,
+        Reader::new(trace).unwrap().flatten().collect(),
+    )
 }
 
 fn works(events: Vec<Event>) -> impl Iterator<Item = Work> {
@@ -76,10 +80,20 @@ fn the_newest_calls_copy_order_and_capture() {
     let (status, report, events) = record("newest-calls");
     assert_eq!(status, 0, "{report}");
     let works = Vec::from_iter(works(events));
-    let [Work::Copy { bytes: linear, .. }, Work::Copy { bytes: solid, .. }, Work::Signal, Work::Record { event: 77 }, Work::Run { .. }] = &works[..] else {
+    let [
+        Work::Copy { bytes: linear, .. },
+        Work::Copy { bytes: solid, .. },
+        Work::Signal,
+        Work::Record { event: 77 },
+        Work::Run { .. },
+    ] = &works[..]
+    else {
         panic!("{works:?}");
     };
-    assert_eq!([&linear.contents.start, &solid.contents.start], [b"a linear", b"in three"]);
+    assert_eq!(
+        [&linear.contents.start, &solid.contents.start],
+        [b"a linear", b"in three"]
+    );
 }
 
 #[test]
@@ -93,13 +107,21 @@ fn a_call_that_is_not_understood_makes_the_run_incomplete() {
 fn an_old_cupti_is_named_with_the_one_to_install() {
     let (status, report, _) = record("old-cupti");
     assert_eq!(status, 0);
-    assert_has(&report, &["CUPTI is of CUDA 12.6", "CUDA 13.0 driver", "nvidia-cuda-cupti>=13.0"]);
+    assert_has(
+        &report,
+        &[
+            "CUPTI is of CUDA 12.6",
+            "CUDA 13.0 driver",
+            "nvidia-cuda-cupti>=13.0",
+        ],
+    );
 }
 
 #[test]
 fn freeing_may_wait_unless_the_memory_is_stream_ordered() {
     let waits = record("free").2.into_iter();
-    let waits = waits.filter(|it| matches!(it, Event::MayHaveWaited { .. } | Event::ContextDone { .. }));
+    let waits =
+        waits.filter(|it| matches!(it, Event::MayHaveWaited { .. } | Event::ContextDone { .. }));
     assert_eq!(Vec::from_iter(waits), [Event::MayHaveWaited { context: 7 }]);
 }
 
@@ -107,6 +129,19 @@ fn freeing_may_wait_unless_the_memory_is_stream_ordered() {
 fn a_refused_symbol_may_be_any_address() {
     let (status, report, events) = record("wild-symbols");
     assert_eq!(status, 1);
-    assert_eq!(events.iter().filter(|it| matches!(it, Event::Failed { .. })).count(), 4);
-    assert_has(&report, &["to `table` failed", "cudaErrorInvalidSymbol", "named by a string"]);
+    assert_eq!(
+        events
+            .iter()
+            .filter(|it| matches!(it, Event::Failed { .. }))
+            .count(),
+        4
+    );
+    assert_has(
+        &report,
+        &[
+            "to `table` failed",
+            "cudaErrorInvalidSymbol",
+            "named by a string",
+        ],
+    );
 }

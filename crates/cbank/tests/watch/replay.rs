@@ -29,7 +29,11 @@ fn each_recorded_case_is_reported_under_its_rule() {
     for file in files {
         let path = file.unwrap().path();
         let name = path.file_stem().unwrap().to_str().unwrap();
-        let flags = if name == "slow-kernels" { "" } else { NO_SPEED_NOTES };
+        let flags = if name == "slow-kernels" {
+            ""
+        } else {
+            NO_SPEED_NOTES
+        };
         let (status, json, _) = replay(&trace(name), &format!("--format json{flags}"));
         assert_eq!(brief(&json), expected(name), "{name}");
         assert_eq!(status, i32::from(json.contains("\"warning\"")), "{name}");
