@@ -15,6 +15,7 @@ pub(crate) mod uses;
 mod divide;
 mod draft;
 mod known;
+mod literals;
 mod opaque;
 mod promote;
 mod propagate;
@@ -23,9 +24,11 @@ mod taint;
 mod unroll;
 
 // Their order, and the kernel that results:
+mod approximations;
 mod legality;
 mod rewrite;
 mod specialize;
+mod versions;
 
 use std::collections::BTreeMap;
 
@@ -33,21 +36,18 @@ use cbank_analysis::proof::BesideRecursion;
 use cbank_analysis::{FunctionId, Program};
 use cbank_ptx::{Function, Module};
 
+use crate::assembler::machine::Machine;
 use crate::error::Error;
 use crate::job::Job;
 use crate::options::fold::Fold;
-use crate::plan::fold::{FoldEffects, FoldRefusal, PlannedFold, Unfolded};
-use crate::plan::note::{Note, Remark};
-use crate::plan::reason::Harm;
-use crate::plan::{Plan, Rollback, Step};
+use crate::plan::fold::Unfolded;
+use crate::plan::{Plan, Rollback};
 use crate::validate::validator::Validator;
-use opaque::evaluated_by_chance;
-use rewrite::{FoldRewrite, FoldedKernel, Version};
-use sources::{Finder, Reads};
+use approximations::evaluated_by_ptxas;
+use rewrite::FoldRewrite;
+use sources::Finder;
 use specialize::{Freedom, Specializer};
-
-/// Each body's guard delays all the later ones.
-const MOST_BODIES: usize = 8;
+use versions::{FoldedKernel, choose_versions, give_way, refuse};
 
 pub(crate) fn run(module: &Module, job: &mut Job) -> Result<Option<String>, Error> {
     let options = job.options;
@@ -79,21 +79,23 @@ pub(crate) fn run(module: &Module, job: &mut Job) -> Result<Option<String>, Erro
     for (id, folds) in folds.into_iter().enumerate().filter(|it| !it.1.is_empty()) {
         let reads = input_finder.reads_in((program, id));
         let mut versions = choose_versions((program, id), &reads, folds, &mut job.plan);
-        let mut obstacle = legality::obstacle(program, id, &recursion);
-        if let Some(baseline) = job
-            .baseline
-            .as_mut()
-            .filter(|_| obstacle.is_none() && !versions.is_empty())
-        {
-            let line =
-                evaluated_by_chance(program.body(id), true, &baseline.machines(module, [id])?);
-            obstacle = line.map(|line| Unfolded::Approximation { line });
+        if let Some(why) = legality::obstacle(program, id, &recursion) {
+            refuse(&mut versions, why, &mut job.plan);
         }
-        if let Some(why) = obstacle {
-            (versions.drain(..))
-                .for_each(|it| job.plan.folds[it.entry].outcome = Err(FoldRefusal(why)));
+        kernels.extend((!versions.is_empty()).then_some((id, FoldedKernel { versions, freedom })));
+    }
+    let before = match job.baseline.as_mut().filter(|_| !kernels.is_empty()) {
+        Some(baseline) => baseline.machines(module, kernels.keys().copied())?,
+        None => Vec::new(),
+    };
+    for (&id, kernel) in kernels.iter_mut().filter(|_| !job.is_preview) {
+        if let Some(line) = evaluated_by_ptxas(program, [id, id], &before) {
+            refuse(
+                &mut kernel.versions,
+                Unfolded::Approximation { line },
+                &mut job.plan,
+            );
         }
-        kernels.insert(id, FoldedKernel { versions, freedom });
     }
 
     let mut validator = Validator::new(program, job);
@@ -102,7 +104,7 @@ pub(crate) fn run(module: &Module, job: &mut Job) -> Result<Option<String>, Erro
         if kernels.is_empty() {
             return Ok(None);
         }
-        make_bodies(program, &mut kernels, &mut finder, job)?;
+        make_bodies(program, &mut kernels, &mut finder, &before, &mut job.plan)?;
         let rewrite = FoldRewrite {
             program,
             kernels: &kernels,
@@ -134,101 +136,26 @@ pub(crate) fn run(module: &Module, job: &mut Job) -> Result<Option<String>, Erro
     }
 }
 
-/// Enters a kernel's folds in the plan, and returns those that a launch can reach.
-fn choose_versions(
-    kernel: (&Program, FunctionId),
-    reads: &Reads,
-    folds: &[Fold],
-    plan: &mut Plan,
-) -> Vec<Version> {
-    let name = kernel.0.function(kernel.1).name;
-    let mut versions: Vec<Version> = Vec::new();
-    for (index, fold) in folds.iter().enumerate() {
-        let (mut bindings, mut values) = (Vec::new(), Vec::new());
-        for (source, &value) in fold {
-            match legality::bind(kernel, reads, (source, value)) {
-                Ok((binding, ty)) => {
-                    bindings.push(binding);
-                    values.push((source.clone(), ty.value(binding.bits)));
-                }
-                Err(misfit) => {
-                    let (kernel, source) = (name.to_owned(), source.clone());
-                    plan.notes.push(Note(Remark::ValueLeftOut {
-                        kernel,
-                        source,
-                        value,
-                        misfit,
-                    }));
-                }
-            }
-        }
-        let takes_all = |earlier: &Version| earlier.bindings.iter().all(|it| bindings.contains(it));
-        let outcome = match versions.len() {
-            _ if bindings.is_empty() => Err(Unfolded::NoValues),
-            _ if versions.iter().any(takes_all) => Err(Unfolded::Shadowed),
-            most @ MOST_BODIES => Err(Unfolded::TooMany { most }),
-            _ => Ok(FoldEffects::default()),
-        };
-        let (entry, body) = (plan.folds.len(), None);
-        versions.extend(outcome.is_ok().then_some(Version {
-            entry,
-            index,
-            bindings,
-            body,
-        }));
-        plan.folds.push(PlannedFold {
-            kernel: name.to_owned(),
-            index,
-            values,
-            outcome: outcome.map_err(FoldRefusal),
-        });
-    }
-    versions
-}
-
 fn make_bodies<'p>(
     program: &'p Program<'p, 'p>,
     kernels: &mut BTreeMap<FunctionId, FoldedKernel>,
     finder: &mut Finder<'p, 'p>,
-    job: &mut Job,
+    before: &[Machine],
+    plan: &mut Plan,
 ) -> Result<(), Error> {
-    let before = job
-        .baseline
-        .as_mut()
-        .map(|it| it.machines(program.module, kernels.keys().copied()))
-        .transpose()?
-        .unwrap_or_default();
     for (&id, kernel) in kernels {
         for version in kernel.versions.iter_mut().filter(|it| it.body.is_none()) {
             let specializer = Specializer {
                 program,
                 finder,
-                before: &before,
+                kernel: id,
+                before,
                 freedom: kernel.freedom,
                 prefix: format!("__cbank_folded{}", version.entry),
             };
-            let body = version
-                .body
-                .insert(specializer.body(id, &version.bindings)?);
-            job.plan.folds[version.entry].outcome = Ok(body.effects);
+            let body = version.body.insert(specializer.body(&version.bindings)?);
+            plan.folds[version.entry].outcome = Ok(body.effects);
         }
     }
     Ok(())
-}
-
-/// Takes one step back in a kernel that breaks a promise.
-fn give_way(kernel: &mut FoldedKernel, harm: Harm, plan: &mut Plan) -> Step {
-    let step = kernel.next_step_back();
-    match step {
-        Step::FoldedStack => kernel.freedom.promotes = false,
-        Step::FoldedUnrolling => kernel.freedom.unrolls = false,
-        Step::FoldedCallees => kernel.freedom.copies_callees = false,
-        _ => {
-            let last = kernel.versions.pop().expect("the kernel has a folded body");
-            plan.folds[last.entry].outcome = Err(FoldRefusal(Unfolded::RolledBack(harm)));
-            return step;
-        }
-    }
-    kernel.versions.iter_mut().for_each(|it| it.body = None);
-    step
 }
