@@ -8,7 +8,7 @@
 #define ENTRIES 32
 #endif
 __constant__ float level = 1, steps[ENTRIES];
-__global__ void pause() { for (long long start = clock64(); clock64() - start < 100000000;) {} }
+__global__ void pause() { for (int i = 0; i < 50; i++) __nanosleep(1000000); }
 __global__ void climb(float *out) { *out = level * steps[threadIdx.x]; }
 
 int main(int argc, char **) {

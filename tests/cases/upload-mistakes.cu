@@ -22,7 +22,7 @@ __constant__ float open_limits[2] = {10, 20};
 __device__ float curve[16];
 __device__ unsigned calls;
 
-__global__ void pause() { for (long long start = clock64(); clock64() - start < 100000000;) {} }
+__global__ void pause() { for (int i = 0; i < 50; i++) __nanosleep(1000000); }
 __global__ void scale(float *out) { *out = gain; }
 __global__ void shift(float *out) { *out = bias; }
 __global__ void first_tap(float *out) { *out = 2 * taps[0]; }

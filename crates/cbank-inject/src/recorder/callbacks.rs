@@ -9,7 +9,9 @@ use std::sync::OnceLock;
 use super::call::{self, Call};
 use super::cupti::check;
 use super::handlers::{self, Handler};
-use super::{catalogue, driver, failures, log, mode, modules, placeholders, runtime, sources};
+use super::{
+    catalogue, driver, failures, log, mode, modules, nested, placeholders, runtime, sources,
+};
 use crate::event::{Event, LEGACY_STREAM, PER_THREAD_STREAM};
 use crate::library::Library;
 use crate::raw::{self, Words};
@@ -91,7 +93,7 @@ fn handle_callback(domain: u32, id: u32, data: u64) {
         (Handler::After(handle) | Handler::Around(_, handle) | Handler::Copy(handle), Some(0)) => {
             handle(&Call::new(arguments, data.word(5), default_stream))
         }
-        (Handler::Copy(_), Some(error)) if !mode::is_tuning() && !runtime::is_inside() => {
+        (Handler::Copy(_), Some(error)) if !mode::is_tuning() && !nested::is_inside() => {
             failures::of_copy(&data.text(1), error, arguments.word(0), arguments.word(2))
         }
         (Handler::Unknown, Some(0)) => log::write(&Event::UnknownCall { name: data.text(1) }),

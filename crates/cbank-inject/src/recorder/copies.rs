@@ -1,8 +1,8 @@
 //! Copies and memsets: what each one writes, and what its call waits for.
 
-use super::call::{Call, finish_all_contexts, unseen};
+use super::call::{Call, finish_all_contexts, thread_number, unseen};
 use super::driver::{self, Memory};
-use super::{mode, modules, runtime, sources};
+use super::{mode, modules, nested, sources};
 use crate::event::{Blind, Contents, Rows, Wait, Work};
 use crate::raw::Words;
 
@@ -260,10 +260,15 @@ impl Transfer {
     }
 
     fn enqueue(&self, call: &Call, stream: u64, is_read_later: bool, wait: Wait) {
-        runtime::note_copy(self.target.address);
+        nested::note_copy(self.target.address);
         let is_run = call.enqueue_with(stream, || self.work(is_read_later), wait);
         if !is_run && !mode::is_tuning() && self.is_readable_upload() {
-            sources::capture(self.target.address, self.source, self.target.width);
+            sources::capture(
+                thread_number(),
+                self.target.address,
+                self.source,
+                self.target.width,
+            );
         }
     }
 }

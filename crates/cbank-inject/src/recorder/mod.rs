@@ -13,6 +13,7 @@ mod launches;
 mod log;
 mod mode;
 mod modules;
+mod nested;
 mod placeholders;
 mod runtime;
 mod sources;

@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use super::call::Call;
-use super::{driver, log, mode, runtime};
+use super::{driver, log, mode, nested};
 use crate::event::{Event, Work};
 use crate::raw::Words;
 
@@ -197,7 +197,7 @@ fn add_variable(call: &Call) {
     let size = Some(call.arguments.output(1)).filter(|&size| size > 0);
     let size = size.unwrap_or(BANK_BYTES);
     if address != 0 && (size <= BANK_BYTES || !mode::is_tuning()) {
-        runtime::note_lookup(address);
+        nested::note_lookup(address);
         let mut known = log::lock(&KNOWN);
         let module = known.owner(call.word(2));
         known.write_image(module);

@@ -1,9 +1,7 @@
 //! The runtime's calls that name a symbol or write memory. It refuses a bad one without asking the
 //! driver, and only its own arguments show a symbol's placeholder.
 
-use std::cell::Cell;
-
-use super::{failures, log, placeholders};
+use super::{failures, log, nested, placeholders};
 use crate::event::Event;
 use crate::raw::Words;
 
@@ -39,45 +37,17 @@ const CALLS: [(&[u32], &str, Shape); 10] = [
     (&[53], "cudaGetSymbolAddress", Shape::AddressOfSymbol),
 ];
 
-/// What the driver has been asked since the runtime's call began.
-#[derive(Clone, Copy, Default)]
-struct Nested {
-    copied_to: Option<u64>,
-    looked_up: u64,
-    lookups: u32,
-}
-
-thread_local!(static NESTED: Cell<Option<Nested>> = const { Cell::new(None) });
-
 pub fn callback_ids() -> impl Iterator<Item = u32> {
     CALLS.iter().flat_map(|it| it.0).copied()
-}
-
-/// Whether this thread is in one of these calls, which then reports a failure itself.
-pub fn is_inside() -> bool {
-    NESTED.get().is_some()
-}
-
-pub fn note_copy(address: u64) {
-    let copied_to = Some(address);
-    NESTED.set(NESTED.get().map(|it| Nested { copied_to, ..it }));
-}
-
-pub fn note_lookup(looked_up: u64) {
-    NESTED.set(NESTED.get().map(|it| Nested {
-        looked_up,
-        lookups: it.lookups + 1,
-        ..it
-    }));
 }
 
 /// `result` is absent as the call begins.
 pub fn handle(id: u32, arguments: Words, result: Option<u32>) {
     const INVALID_VALUE: u32 = 1;
     let Some(error) = result else {
-        return NESTED.set(Some(Nested::default()));
+        return nested::begin();
     };
-    let nested = NESTED.take().unwrap_or_default();
+    let nested = nested::end();
     let Some(&(_, name, shape)) = CALLS.iter().find(|it| it.0.contains(&id)) else {
         return;
     };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use super::driver::{self, Memory};
-use super::{call, log};
+use super::log;
 use crate::event::{Contents, Event, HostBytes, Node, Work};
 use crate::host;
 
@@ -145,10 +145,10 @@ fn changed(source: u64, digest: u64) {
 }
 
 /// An upload was captured, and so did not read its source.
-pub fn capture(address: u64, source: u64, size: u64) {
+pub fn capture(thread: u32, address: u64, source: u64, size: u64) {
     if let Some(bytes) = host::read(source, size) {
         log::write(&Event::CapturedUpload {
-            thread: call::thread_number(),
+            thread,
             address,
             source,
             digest: Contents::digest_of(&bytes),

@@ -102,5 +102,8 @@ fn rank(finding: &mut Finding, kernel: &TimedKernel, share: f64, [x, y, z]: [u32
         "this kernel took {percent:.1}% of the GPU's time: {milliseconds:.3} ms in {launches}, with blocks of {x},{y},{z}"
     );
     finding.notes.insert(0, time);
+    if finding.is_from_machine_code {
+        (finding.fixes).push("or build it with `cbank nvcc`: `cbank check` on its source tells what that would change".into());
+    }
     (finding.severity, finding.time_share) = (Severity::Note, Some(share));
 }

@@ -215,6 +215,13 @@ fn a_host_address_matters_only_where_the_kernel_uses_it() {
     let calls = |offset| [copy(A, 0, &[0x3f; 64], &[offset]), launch()];
     assert_eq!(found(POINTERS, follows, calls(8)), "Warning host-pointer");
     assert_eq!(found(POINTERS, follows, calls(16)), "");
+    let [context, variable] = open(1);
+    let access = Event::PageableAccess { context: 1 };
+    let reopened = [Event::ContextEnd { context: 1 }, context, access, variable];
+    assert_eq!(
+        found(POINTERS, follows, reopened.into_iter().chain(calls(8))),
+        "Note host-pointer"
+    );
     assert_eq!(found(POINTERS, passes_on, calls(8)), "");
     // The rest of a buffer may be left over from the stack.
     assert_eq!(found(FLOATS, READ_LAST, calls(56)), "");

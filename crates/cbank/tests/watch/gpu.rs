@@ -120,7 +120,7 @@ fn each_mistake_gets_its_finding_and_its_corrected_twin_gets_none() {
         let name = format!("mistake-{}", arguments.replace(' ', "-"));
         let (status, out) = check(&workshop, &name, &format!("./app {arguments}"));
         let has_warning = expected(&name).iter().any(|it| it.starts_with("warning"));
-        assert_eq!(status, has_warning.into(), "{name}");
+        assert_eq!(status, i32::from(has_warning), "{name}");
         // A mistake need not do harm every time.
         let is_right = name.ends_with("-fixed") || arguments.starts_with("correct");
         assert!(out == "ok\n" || !is_right, "{name}");
