@@ -50,9 +50,7 @@ fn attach() -> Result<(), String> {
         callbacks::start(&cupti)?;
         versions::compare(&cupti);
         // The times only rank the notes about speed, so a run is whole without them.
-        if env::var_os("CBANK_NO_TIMES").is_none() {
-            let _ = timing::start(&cupti);
-        }
+        let _ = timing::start(&cupti);
         return Ok(());
     }
     timing::start(&cupti)?;

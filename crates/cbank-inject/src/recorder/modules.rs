@@ -120,11 +120,11 @@ pub fn unload(module: u64) {
     log::lock(&KNOWN).forget(module);
 }
 
-/// Its variables' addresses may come back as any kind of memory.
+/// Its variables' addresses may come back as any kind of memory, and its functions' handles as other functions.
 pub fn forget_context(context: u64) {
-    log::lock(&KNOWN)
-        .variables
-        .retain(|_, it| it.context != context);
+    let mut known = log::lock(&KNOWN);
+    known.variables.retain(|_, it| it.context != context);
+    (known.functions.values_mut()).for_each(|it| it.parameters = None);
 }
 
 /// The fatbin, cubin or PTX that the driver has just loaded from an address. It lasts until the

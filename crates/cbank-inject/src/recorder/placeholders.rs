@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::{log, modules};
 use crate::event::{Contents, Event};
@@ -13,6 +14,11 @@ use crate::host::{self, ObjectFile, StaticVariable};
 
 /// A larger variable's bytes are not read.
 const LARGEST_BYTES: u64 = 1 << 17;
+
+/// The bytes that a process may sample in all, where each read counts as a page more. After a device link there
+/// can be thousands of candidates, and as many kernels.
+const BUDGET_BYTES: u64 = 1 << 28;
+const BYTES_PER_READ: u64 = 4096;
 
 struct Candidate {
     module: u64,
@@ -97,10 +103,15 @@ fn announce(module: u64, variable: StaticVariable) {
 }
 
 fn sample(module: u64) {
+    static SPENT: AtomicU64 = AtomicU64::new(0);
+    if SPENT.load(Ordering::Relaxed) >= BUDGET_BYTES {
+        return;
+    }
     let mut all = log::lock(&CANDIDATES);
     for (&address, candidate) in all.iter_mut() {
         if candidate.module == module
             && candidate.is_sampled
+            && SPENT.fetch_add(candidate.size + BYTES_PER_READ, Ordering::Relaxed) < BUDGET_BYTES
             && let Some(bytes) = host::read(address, candidate.size)
             && (candidate.digest.is_some() || bytes.iter().any(|&it| it != 0))
         {
