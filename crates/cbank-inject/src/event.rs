@@ -110,6 +110,8 @@ on_the_wire! {
         44 = SourceChanged { source: u64, digest: u64 },
         /// Some more of a kernel's runs, all in blocks of one shape, took this long together.
         45 = KernelTime { name: String, block: [u32; 3], launches: u64, nanoseconds: u64 },
+        /// The device too may write the pinned source of an upload to this address, so its changes tell nothing.
+        46 = SourceUnwatched { address: u64 },
     }
 }
 

@@ -1,6 +1,6 @@
 //! Finds a parameter's name in the source, since neither PTX nor a cubin keeps it.
 
-use cbank_binary::short_name;
+use cbank_binary::{short_name, without_parameters};
 use rustc_hash::FxHashMap;
 
 use crate::names::template_of;
@@ -66,7 +66,7 @@ fn add_names(finding: &mut Finding, names: &[Option<&str>]) {
 fn declared_names<'s>(source: &'s str, kernel: &str, line: usize) -> Option<Vec<Option<&'s str>>> {
     let name = short_name(kernel);
     let count = kernel
-        .split_once(&name)
+        .split_once(&without_parameters(kernel))
         .and_then(|it| parameter_list(it.1))
         .map(|it| it.0.len());
     let name = template_of(&name).unwrap_or(name);

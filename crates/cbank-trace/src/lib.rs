@@ -37,6 +37,7 @@ mod observation;
 mod order;
 mod placeholders;
 mod recording;
+mod runner;
 mod sources;
 mod symbols;
 mod timeline;

@@ -22,8 +22,10 @@ pub(crate) struct Pending {
 #[derive(Default)]
 struct Capture {
     moments: Range<u64>,
-    /// By source: the hash of what it held, unless that differed between uploads.
-    digests: BTreeMap<u64, Option<u64>>,
+    /// The destination, the source and the source's hash of each upload, until the graph tells their sizes.
+    uploads: Vec<(u64, u64, u64)>,
+    /// By source and size: the hash of what it held, unless that differed between uploads.
+    digests: BTreeMap<(u64, u64), Option<u64>>,
 }
 
 #[derive(Default)]
@@ -65,15 +67,14 @@ impl Sources {
     pub fn begin_capture(&mut self, thread: u32, moment: u64) {
         let capture = Capture {
             moments: moment..moment,
-            digests: BTreeMap::new(),
+            ..Capture::default()
         };
         self.capturing.insert(thread, capture);
     }
 
-    pub fn capture(&mut self, thread: u32, source: u64, digest: u64) {
+    pub fn capture(&mut self, thread: u32, address: u64, source: u64, digest: u64) {
         if let Some(capture) = self.capturing.get_mut(&thread) {
-            let held = capture.digests.entry(source).or_insert(Some(digest));
-            *held = held.filter(|&it| it == digest);
+            capture.uploads.push((address, source, digest));
         }
     }
 
@@ -91,18 +92,41 @@ impl Sources {
         &mut self,
         graph: u64,
         template: u64,
-        nodes: impl Iterator<Item = &'w Work>,
+        nodes: impl Iterator<Item = &'w Work> + Clone,
     ) {
         self.forget_graph(graph);
         let Some(mut capture) = self.captured.remove(&template) else {
             return;
         };
+        let mut sizes = FxHashMap::default();
+        for work in nodes.clone() {
+            if let Work::Upload {
+                address,
+                size,
+                source,
+            } = *work
+            {
+                let known = sizes.entry((address, source)).or_insert(Some(size));
+                *known = known.filter(|&it| it == size);
+            }
+        }
+        for (address, source, digest) in std::mem::take(&mut capture.uploads) {
+            if let Some(&Some(size)) = sizes.get(&(address, source)) {
+                let held = capture
+                    .digests
+                    .entry((source, size))
+                    .or_insert(Some(digest));
+                *held = held.filter(|&it| it == digest);
+            }
+        }
         // A graph that fills a source itself does not depend on what that held.
         for work in nodes {
             match *work {
                 Work::Signal => capture.digests.clear(),
                 Work::Write { address, size, .. } => {
-                    let filled = capture.digests.range(address..address.saturating_add(size));
+                    let filled = capture
+                        .digests
+                        .range((address, 0)..(address.saturating_add(size), 0));
                     for source in Vec::from_iter(filled.map(|it| *it.0)) {
                         capture.digests.remove(&source);
                     }
@@ -141,7 +165,8 @@ impl Sources {
         let Some(held) = graph.and_then(|it| self.held.get(&it)?.get(&(source, size))) else {
             return (None, None);
         };
-        let captured = graph.and_then(|it| self.instantiated.get(&it)?.digests.get(&source));
+        let captured =
+            graph.and_then(|it| self.instantiated.get(&it)?.digests.get(&(source, size)));
         let staleness = match (held, captured) {
             (None, Some(_)) => Some(Staleness::Gone),
             (Some(_), Some(None)) => Some(Staleness::SharedInCapture),

@@ -32,6 +32,8 @@ pub struct Symbol {
     pub is_pointed_to: bool,
     /// Whether a kernel is known to have that address: in a parameter, or from its own code or data.
     pub is_within_reach: bool,
+    /// Whether the pinned source of some upload could have changed unnoticed.
+    pub has_unwatched_source: bool,
     /// What is known of its placeholder in the host's memory.
     pub placeholder: Placeholder,
     /// If its context was destroyed or reset, how many symbols there were by then.
@@ -190,6 +192,12 @@ impl Symbols {
         Some(index)
     }
 
+    pub fn doubt_source(&mut self, address: u64) {
+        if let Some((index, _)) = self.holding(address) {
+            self.all[index].has_unwatched_source = true;
+        }
+    }
+
     pub fn remove_context(&mut self, context: u64) {
         self.contexts.remove(&context);
         let count = self.all.len();
@@ -317,6 +325,7 @@ impl Symbols {
                 placeholder: self
                     .placeholders
                     .of(owner.1, &declaration.name, declaration.size),
+                has_unwatched_source: false,
                 lost_at: None,
                 declaration,
             });

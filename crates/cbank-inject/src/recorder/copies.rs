@@ -186,9 +186,10 @@ impl Transfer {
     }
 
     fn opaque(&self) -> Work {
-        sources::expose([self.target.address]);
+        let (address, size) = (self.target.address, self.target.span());
+        sources::expose(std::iter::once(address..address.saturating_add(size)));
         self.download()
-            .unwrap_or_else(|| opaque_write(self.target.address, self.target.span()))
+            .unwrap_or_else(|| opaque_write(address, size))
     }
 
     fn is_readable_upload(&self) -> bool {
@@ -220,7 +221,8 @@ impl Transfer {
             return known_write(address, bytes);
         }
         let bytes = sources::describe(bytes);
-        let is_pending = is_read_later && sources::expect(self.source, size, bytes.contents.digest);
+        let is_pending =
+            is_read_later && sources::expect(address, self.source, size, bytes.contents.digest);
         Work::Copy {
             address,
             size,

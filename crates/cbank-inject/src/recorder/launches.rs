@@ -88,7 +88,7 @@ fn given(parameters: impl Iterator<Item = (Words, usize)>) -> Vec<Given> {
         })
     });
     let mut given = Vec::from_iter(words.filter(|it| host::may_be_address(it.address)));
-    sources::expose(given.iter().map(|it| it.address));
+    sources::expose(given.iter().map(|it| it.address..u64::MAX));
     given
         .retain(|it| modules::variable_at(it.address).is_some() || placeholders::holds(it.address));
     given

@@ -1,6 +1,7 @@
 //! The host memory that uploads read: what it points to, and whether it changes before they have read it.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Mutex;
 
 use super::driver::{self, Memory};
@@ -15,8 +16,8 @@ const MOST_PENDING: usize = 64;
 struct Pinned {
     context: u64,
     size: u64,
-    /// Whether a kernel or a copy may write it, so that a change need not be the host's.
-    is_exposed: bool,
+    /// All that a kernel or a copy may write of it, where a change need not be the host's.
+    exposed: Option<Range<u64>>,
 }
 
 /// A graph's node that uploads.
@@ -47,8 +48,10 @@ impl Sources {
         (address - start < pinned.size).then_some(pinned)
     }
 
-    fn only_the_host_writes(&mut self, address: u64) -> bool {
-        self.allocation(address).is_some_and(|it| !it.is_exposed)
+    /// Absent if the bytes are not pinned.
+    fn is_exposed(&mut self, address: u64, size: u64) -> Option<bool> {
+        let exposed = self.allocation(address)?.exposed.as_ref();
+        Some(exposed.is_some_and(|it| it.start < address + size && address < it.end))
     }
 }
 
@@ -68,7 +71,7 @@ pub fn describe(bytes: &[u8]) -> HostBytes {
             Memory::Pageable => {}
             _ => {
                 described.has_device_pointers = true;
-                expose([word]);
+                expose(std::iter::once(word..u64::MAX));
             }
         }
     }
@@ -79,7 +82,7 @@ pub fn add_pinned_memory(context: u64, address: u64, size: u64) {
     let pinned = Pinned {
         context,
         size,
-        is_exposed: false,
+        exposed: None,
     };
     log::lock(&SOURCES).pinned.insert(address, pinned);
 }
@@ -97,20 +100,25 @@ pub fn forget_context(context: u64) {
     sources.pending.clear();
 }
 
-/// The device has been given these addresses.
-pub fn expose(addresses: impl IntoIterator<Item = u64>) {
+/// The device may write these bytes. A pointer exposes the rest of its allocation.
+pub fn expose(spans: impl IntoIterator<Item = Range<u64>>) {
     let mut sources = log::lock(&SOURCES);
-    for address in addresses {
-        if let Some(pinned) = sources.allocation(address) {
-            pinned.is_exposed = true;
+    for new in spans {
+        if let Some(pinned) = sources.allocation(new.start) {
+            let old = pinned.exposed.take().unwrap_or(new.clone());
+            pinned.exposed = Some(old.start.min(new.start)..old.end.max(new.end));
         }
     }
 }
 
-/// An asynchronous upload is to read these bytes. Gives whether they are pinned, and so are watched.
-pub fn expect(source: u64, size: u64, digest: u64) -> bool {
+/// An asynchronous upload to `address` is to read these bytes. Gives whether they are pinned, and are watched.
+pub fn expect(address: u64, source: u64, size: u64, digest: u64) -> bool {
     let mut sources = log::lock(&SOURCES);
-    if !sources.only_the_host_writes(source) {
+    let is_exposed = sources.is_exposed(source, size);
+    if is_exposed == Some(true) {
+        log::write(&Event::SourceUnwatched { address });
+    }
+    if is_exposed != Some(false) {
         return false;
     }
     if sources.pending.len() == MOST_PENDING && !sources.pending.contains_key(&source) {
@@ -128,7 +136,7 @@ pub fn expect(source: u64, size: u64, digest: u64) -> bool {
 pub fn check_pending() {
     let mut sources = log::lock(&SOURCES);
     while let Some((source, (size, digest))) = sources.pending.pop_first() {
-        if sources.only_the_host_writes(source) {
+        if sources.is_exposed(source, size) == Some(false) {
             check(source, size, digest);
         }
     }

@@ -1,5 +1,6 @@
 //! `host-placeholder`: host code uses the variable that only stands for a symbol.
 
+use std::cell::OnceCell;
 use std::rc::Rc;
 
 use cbank_trace::{Access, Contents, Submitter, Symbol, Upload};
@@ -21,6 +22,7 @@ pub(super) struct History {
     uploaded: Option<Option<u64>>,
     /// The placeholder's hash when that upload was made.
     host_then: Option<u64>,
+    initial: OnceCell<Option<u64>>,
 }
 
 impl History {
@@ -48,7 +50,7 @@ impl History {
             Some(_) => return,
             None if symbol.is_pointed_to => Some(POINTED_TO),
             None if symbol.all_zero => None,
-            None => match initial_digest(symbol) {
+            None => match *self.initial.get_or_init(|| initial_digest(symbol)) {
                 Some(initial) if initial == digest => return,
                 Some(_) => None,
                 None => Some(HAS_INITIAL_VALUE),

@@ -180,6 +180,7 @@ impl Process {
             histories.folded.finish(symbol, report);
             let is_fully_seen = !(coverage::is_partial(coverage)
                 || symbol.is_pointed_to
+                || symbol.has_unwatched_source
                 || untraced.contains(&symbol.module));
             (judge.run.symbols).extend(usage.summary(&self.program, symbol, is_fully_seen));
         }

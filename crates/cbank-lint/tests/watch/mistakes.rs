@@ -1,7 +1,7 @@
 //! Where each mistake stops being certain. The recorded cases show the mistakes themselves.
 
 use cbank_lint::{Report, Verdict};
-use cbank_trace::{Contents, Event, FailedCall, Given, HostBytes, Target, Work};
+use cbank_trace::{Contents, Event, FailedCall, Given, HostBytes, Node, Target, Work};
 
 use crate::{MODULE, enqueue, judge};
 
@@ -337,4 +337,64 @@ fn an_old_cupti_leaves_a_race_unsettled_and_a_failure_certain() {
         found(FLOATS, READ_LAST, [old(), failure(1), launch()]),
         "Warning failed-upload"
     );
+}
+
+#[test]
+fn a_graph_may_upload_two_lengths_of_one_buffer_but_not_two_contents() {
+    let replay = |uploads: [&[u8]; 2], is_mapped: bool| {
+        let (thread, graph, template, source) = (1, 5, 6, HOST);
+        let (mut captured, mut nodes, mut held) = (Vec::new(), Vec::new(), Vec::new());
+        for (bytes, node) in uploads.into_iter().zip(0..) {
+            let (address, size, contents) =
+                (TABLE + 32 * node, bytes.len() as u64, Contents::of(bytes));
+            captured.push(Event::CapturedUpload {
+                thread,
+                address,
+                source,
+                digest: contents.digest,
+            });
+            nodes.push(Node {
+                node,
+                context: 1,
+                after: Vec::new(),
+                work: Work::Upload {
+                    address,
+                    size,
+                    source,
+                },
+            });
+            let bytes = is_mapped.then(|| HostBytes {
+                contents,
+                host_pointers: Vec::new(),
+                has_device_pointers: false,
+            });
+            held.push(Event::GraphSource {
+                graph,
+                source,
+                size,
+                bytes,
+            });
+        }
+        let ended = vec![
+            Event::CaptureEnd { thread, template },
+            Event::Graph { graph, nodes },
+            Event::GraphOf { graph, template },
+        ];
+        let launch = vec![enqueue(1, 1, A, Work::Graph { graph })];
+        found(
+            FLOATS,
+            "",
+            [
+                vec![Event::CaptureBegin { thread }],
+                captured,
+                ended,
+                held,
+                launch,
+            ]
+            .concat(),
+        )
+    };
+    assert_eq!(replay([&[1; 4], &[1; 8]], true), "");
+    assert_eq!(replay([&[1; 4], &[2; 4]], true), "Warning stale-source");
+    assert_eq!(replay([&[1; 4], &[1; 8]], false), "Warning stale-source");
 }

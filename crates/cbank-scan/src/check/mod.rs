@@ -5,8 +5,6 @@ mod coverage;
 mod ptx;
 mod unit;
 
-use std::collections::BTreeMap;
-
 use anyhow::Result;
 use cbank_binary::Layout;
 use cbank_compile::Compiler;
@@ -17,7 +15,7 @@ use rayon::prelude::*;
 
 use crate::{DeviceFile, Input, Outcome, Program, sources};
 use architectures::Choice;
-use coverage::{Coverage, Names};
+use coverage::{Coverage, KernelCounts, Names};
 use unit::CheckedUnit;
 
 /// What the rules made of one file.
@@ -28,8 +26,7 @@ pub struct File {
     findings: Vec<Finding>,
     /// What could not be checked, and in which file or archive member.
     gaps: Vec<(String, Gap)>,
-    /// How many kernels were checked, and how many each gap hid.
-    kernels: BTreeMap<Option<Gap>, usize>,
+    kernels: KernelCounts,
 }
 
 impl DeviceFile for File {
@@ -48,11 +45,11 @@ impl DeviceFile for File {
 pub fn file(input: &Input, compiler: &Compiler, every_arch: bool) -> Result<File> {
     let preferred = compiler.options().costs().arch;
     let choice = if every_arch {
-        Choice::Every
+        Choice::default()
     } else {
         Choice::for_file(input.binary, preferred)
     };
-    if choice != Choice::Every {
+    if input.binary.units.iter().any(|it| choice.skips_any(it)) {
         info!(
             "{} is large, so its machine code is read for the oldest and newest GPUs and the closest to sm_{preferred}. --every-arch reads all",
             input.path.display()
@@ -63,8 +60,8 @@ pub fn file(input: &Input, compiler: &Compiler, every_arch: bool) -> Result<File
     let (with_ptx, bare): (Vec<_>, Vec<_>) = units.partition(|it| unit::has_ptx(input, it.1));
     let check_all = |units: Vec<_>, covered: &Names| {
         let units = units.into_par_iter().with_max_len(1);
-        let checked =
-            units.map(|(index, unit)| unit::check(input, (index, unit), compiler, choice, covered));
+        let checked = units
+            .map(|(index, unit)| unit::check(input, (index, unit), compiler, &choice, covered));
         // Of several errors, a parallel `collect` would keep whichever came first in time.
         checked
             .collect::<Vec<_>>()

@@ -188,15 +188,14 @@ impl<'c> Conditions<'c> {
                 .iter()
                 .enumerate()
                 .filter(|it| is_wanted(it.1));
-            let common = wanted
+            wanted
                 .filter_map(|it| flow.block_of(it.0))
                 .reduce(|mut common, block| {
                     while !flow.dominates(common, block) {
                         common = flow.immediate_dominator(common);
                     }
                     common
-                });
-            common
+                })
         };
         let mut readers = vec![Vec::new(); code.register_count()];
         for (at, instruction) in code.instructions.iter().enumerate() {

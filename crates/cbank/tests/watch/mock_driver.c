@@ -86,6 +86,15 @@ int main(int count, char **words) {
     CALL(cuMemAllocAsync, (word)&pooled, 8, STREAM);
     CALL(cuMemFree_v2, pooled);
     CALL(cuMemFree_v2, plain);
+  } else if (strcmp(scene, "pinned") == 0) {
+    // The first word is refilled by the host, and the second by a copy from the device.
+    static word buffer[2];
+    const word *allocated = buffer;
+    CALL(cuMemHostAlloc, (word)&allocated, sizeof buffer, 0);
+    CALL(cuMemcpyDtoHAsync_v2, (word)&buffer[1], TABLE, 8, STREAM);
+    for (int at = 0; at < 2; at++) CALL(cuMemcpyHtoDAsync_v2, TABLE, (word)&buffer[at], 8, STREAM);
+    buffer[0] = buffer[1] = 1;
+    CALL(cuStreamSynchronize, STREAM);
   } else if (strcmp(scene, "wild-symbols") == 0) {
     const word wild = UNMAPPED;
     refuse(0), refuse(UNMAPPED), refuse((word)&wild), refuse((word)"table");

@@ -145,3 +145,11 @@ fn a_refused_symbol_may_be_any_address() {
         ],
     );
 }
+
+#[test]
+fn only_the_part_of_a_pinned_buffer_that_the_device_never_writes_is_watched() {
+    let events = record("pinned").2;
+    let count = |is_wanted: fn(&&Event) -> bool| events.iter().filter(is_wanted).count();
+    assert_eq!(count(|it| matches!(it, Event::SourceChanged { .. })), 1);
+    assert_eq!(count(|it| matches!(it, Event::SourceUnwatched { .. })), 1);
+}
