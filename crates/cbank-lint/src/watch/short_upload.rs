@@ -113,7 +113,9 @@ impl History {
                     (false, None) => return None,
                     (true, None) if !symbol.all_zero => return None,
                     _ if symbol.is_within_reach => Some(POINTED_TO),
-                    (_, Some(Slip::SplitsElement)) => None,
+                    // Text of any length may be read as whole integers.
+                    (_, Some(Slip::SplitsElement)) if read.is_float => None,
+                    (_, Some(Slip::SplitsElement)) => Some(MAY_BE_MEANT),
                     (false, Some(_)) => Some(MAY_NOT_READ),
                     (true, Some(_)) if symbol.all_zero => None,
                     (true, _) => Some(MAY_BE_MEANT),
@@ -146,7 +148,10 @@ impl History {
             {
                 Slip::OffsetInElements
             }
-            _ if end % least != 0 && symbol.size % least == 0 && symbol.align <= Some(8) => {
+            _ if !end.is_multiple_of(least)
+                && symbol.size.is_multiple_of(least)
+                && symbol.align <= Some(8) =>
+            {
                 Slip::SplitsElement
             }
             _ if scaled(end) == Some(symbol.size) && end != POINTER_BYTES => Slip::CountOfElements,
