@@ -46,6 +46,14 @@ void order(cudaStream_t first, cudaStream_t second) {
   check(cudaEventRecord(event, first));
   check(cudaStreamWaitEvent(second, event));
 }
+// Launches in `a` with an event as an attribute, and has `b` wait for that event.
+void launch_with_event(cudaLaunchAttributeID kind) {
+  cudaLaunchAttribute attribute = {kind};
+  check(cudaEventCreateWithFlags(&attribute.val.programmaticEvent.event, cudaEventDisableTiming));
+  cudaLaunchConfig_t config = {1, 1, 0, a, &attribute, 1};
+  check(cudaLaunchKernelEx(&config, lookup, out));
+  check(cudaStreamWaitEvent(b, attribute.val.programmaticEvent.event));
+}
 void *address() {
   void *address;
   return check(cudaGetSymbolAddress(&address, table)), address;
@@ -159,6 +167,21 @@ const std::map<std::string, void (*)()> scenes = {
          launch(slot ? b : a);
        }
      }},
+    {"racing-pool-free", [] {
+       void *spare;
+       check(cudaMallocAsync(&spare, 4, b)), check(cudaStreamSynchronize(b));
+       upload(a), check(cudaFree(spare)), launch(b);
+     }},
+    {"racing-solid-batch", [] {
+       cudaMemcpy3DBatchOp copy = {};
+       copy.src.type = copy.dst.type = cudaMemcpyOperandTypePointer;
+       copy.src.op.ptr.ptr = fresh(), copy.dst.op.ptr.ptr = address();
+       copy.extent = {8, 2, 2}, copy.srcAccessOrder = cudaMemcpySrcAccessOrderStream;
+       check(cudaMemcpy3DBatchAsync(1, &copy, 0, a)), launch(b);
+     }},
+    {"racing-started-kernel", [] { upload(a), launch_with_event(cudaLaunchAttributeLaunchCompletionEvent), upload(b); }},
+    {"launch-event", [] { upload(a), launch_with_event(cudaLaunchAttributeLaunchCompletionEvent), launch(b); }},
+    {"programmatic-event", [] { upload(a), launch_with_event(cudaLaunchAttributeProgrammaticEvent), launch(b); }},
     {"racing-then-crash", [] { upload(a), launch(b), abort(); }},
     {"clobbered-later", [] { upload(a), launch(a), order(a, b), upload(b), launch(b), order(b, a), launch(a); }},
     {"event", [] { upload(a), order(a, b), launch(b); }},

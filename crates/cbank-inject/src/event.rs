@@ -69,8 +69,8 @@ on_the_wire! {
         24 = End,
         /// Every node of an executable graph takes the work of the node at its place in `nodes`.
         25 = GraphUpdate { graph: u64, nodes: Vec<Node> },
-        /// A kernel ran in clusters of this many blocks. This and the rest came with version 2, and
-        /// only tuning records them.
+        /// A kernel ran in clusters of this many blocks. This and the rest came with version 2.
+        /// Only tuning records it and the next four.
         26 = RanInClusters { run: KernelRun, cluster: [u32; 3] },
         /// A kernel was launched, by itself or in a graph.
         27 = Launched { context: u64, function: u64, arguments: Arguments },
@@ -80,6 +80,38 @@ on_the_wire! {
         29 = Downloaded { size: u64, digest: u64 },
         /// The kernels are timed, but the calls cannot be followed.
         30 = CallsUnseen { cause: String },
+        /// CUPTI is of an older CUDA release than the driver. 12040 stands for 12.4.
+        31 = OldCupti { cupti: u32, driver: u32 },
+        /// The program made a call that may copy or order, and that the recorder does not know.
+        32 = UnknownCall { name: String },
+        /// A call that may wait for a context's work, and does not promise to, has returned.
+        33 = MayHaveWaited { context: u64 },
+        /// A context's device can read pageable host memory.
+        34 = PageableAccess { context: u64 },
+        /// A static variable of the host code that a module was built with. `name` is mangled.
+        35 = HostVariable { module: u64, name: String, address: u64, size: u64 },
+        /// The host has changed such a variable, whose bytes now have this hash.
+        36 = HostValue { address: u64, digest: u64 },
+        /// The runtime took the address `host` to mean the variable at `address`.
+        37 = Placeholder { host: u64, address: u64, is_read_only: bool },
+        /// An upload returned an error.
+        38 = Failed { call: FailedCall },
+        /// A thread starts to capture a stream.
+        39 = CaptureBegin { thread: u32 },
+        /// It captures an upload, whose source now holds bytes of this hash.
+        40 = CapturedUpload { thread: u32, address: u64, source: u64, digest: u64 },
+        /// It ends the capture, and gets a graph that can be instantiated.
+        41 = CaptureEnd { thread: u32, template: u64 },
+        /// An executable graph has just taken its nodes from such a graph.
+        42 = GraphOf { graph: u64, template: u64 },
+        /// What an upload's source holds as its graph is launched, unless it cannot be read.
+        43 = GraphSource { graph: u64, source: u64, size: u64, bytes: Option<HostBytes> },
+        /// The pinned source of an asynchronous upload no longer holds the bytes of this hash.
+        44 = SourceChanged { source: u64, digest: u64 },
+        /// Some more of a kernel's runs, all in blocks of one shape, took this long together.
+        45 = KernelTime { name: String, block: [u32; 3], launches: u64, nanoseconds: u64 },
+        /// The device too may write the pinned source of an upload to this address, so its changes tell nothing.
+        46 = SourceUnwatched { address: u64 },
     }
 }
 
@@ -102,12 +134,77 @@ on_the_wire! {
         5 = Signal,
         /// Runs an executable graph.
         6 = Graph { graph: u64 },
-        /// Runs a kernel with these values. Only tuning tells this and the rest apart.
+        /// Runs a kernel with these values. Only tuning records it.
         7 = LaunchWith { function: u64, arguments: Arguments },
         /// A graph's copy to a variable, of what `source` holds at each launch.
         8 = Upload { address: u64, size: u64, source: u64 },
-        /// Copies from a device to the host.
+        /// Copies from a device to the host. Only tuning tells it apart.
         9 = Download { target: Rows },
+        /// Copies host bytes to a variable. `pinned` is their address, if the copy reads them after
+        /// its call has returned.
+        10 = Copy { address: u64, size: u64, bytes: HostBytes, pinned: Option<u64> },
+        /// Runs a kernel, and hands it these addresses of variables.
+        11 = Run { function: u64, block: [u32; 3], given: Vec<Given> },
+    }
+}
+
+on_the_wire! {
+    /// What the source of an upload holds.
+    #[derive(Debug, Clone, PartialEq, Eq)]
+    pub struct HostBytes {
+        /// Its hash and its start.
+        pub contents: Contents,
+        /// The offsets of the first words that point into pageable host memory.
+        pub host_pointers: Vec<u32>,
+        /// Whether some word points into memory that the driver knows.
+        pub has_device_pointers: bool,
+    }
+}
+
+on_the_wire! {
+    /// An address in a kernel's parameters that lies in a variable, of the device or of the host.
+    #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+    pub struct Given {
+        /// The parameter's position, from 0.
+        pub parameter: u32,
+        /// Where the address lies in the parameter.
+        pub offset: u32,
+        /// The address.
+        pub address: u64,
+    }
+}
+
+on_the_wire! {
+    /// A call that was to write a variable, and returned an error.
+    #[derive(Debug, Clone, PartialEq, Eq)]
+    pub struct FailedCall {
+        /// The function of the runtime or the driver.
+        pub name: String,
+        /// Its `cudaError_t` or `CUresult`.
+        pub error: u32,
+        /// The thread that called it.
+        pub thread: u32,
+        /// What it was given as the symbol or the destination.
+        pub target: Target,
+        /// What the word at that address points to in turn, if that is a variable or a name.
+        pub behind: Option<Target>,
+        /// The offset that it was given.
+        pub offset: u64,
+        /// The number of bytes.
+        pub size: u64,
+    }
+}
+
+on_the_wire! {
+    /// What is known of an address that was meant to name a variable.
+    #[derive(Debug, Clone, PartialEq, Eq)]
+    pub struct Target {
+        /// The address.
+        pub address: u64,
+        /// The mangled name of the host's static variable there.
+        pub variable: Option<String>,
+        /// The C string there, if it could be a variable's name.
+        pub text: Option<String>,
     }
 }
 
@@ -193,7 +290,7 @@ on_the_wire! {
         0 = GraphPart,
         /// A green context, which shares its modules with another context.
         1 = GreenContext,
-        /// One launch on several devices, or a batch of 3D copies.
+        /// One launch on several devices. In version 1, also a batch of 3D copies.
         2 = Batch,
         /// A wait for a value in memory or an external semaphore, which later work may end.
         3 = MemoryWait,
@@ -229,6 +326,14 @@ on_the_wire! {
 impl Contents {
     /// Sums up these bytes.
     pub fn of(bytes: &[u8]) -> Self {
+        Self {
+            digest: Self::digest_of(bytes),
+            start: bytes[..bytes.len().min(64)].to_vec(),
+        }
+    }
+
+    /// Their hash alone.
+    pub fn digest_of(bytes: &[u8]) -> u64 {
         // Each step is one to one, so a change in a single word always changes the digest.
         let mix = |digest: u64, word: u64| {
             (digest ^ word)
@@ -237,12 +342,7 @@ impl Contents {
         };
         let (words, rest) = bytes.as_chunks();
         let words = words.iter().copied().map(u64::from_le_bytes);
-        Self {
-            digest: words
-                .chain(rest.iter().map(|&it| it.into()))
-                .fold(0x243f_6a88_85a3_08d3, mix),
-            start: bytes[..bytes.len().min(64)].to_vec(),
-        }
+        (words.chain(rest.iter().map(|&it| it.into()))).fold(0x243f_6a88_85a3_08d3, mix)
     }
 
     /// Keeps every byte, as tuning needs.

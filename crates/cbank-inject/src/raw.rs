@@ -60,7 +60,11 @@ impl Words {
 
     /// A structure within this one.
     pub fn skip(self, words: usize) -> Self {
-        Self(self.0 + 8 * words as u64)
+        self.skip_bytes(8 * words)
+    }
+
+    pub fn skip_bytes(self, bytes: usize) -> Self {
+        Self(self.0 + bytes as u64)
     }
 
     /// The handle or address that a call returned through a pointer.

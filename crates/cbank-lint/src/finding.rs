@@ -54,6 +54,8 @@ pub struct Finding {
     pub addresses: Option<u32>,
     /// The estimated SM cycles that it costs each warp.
     pub cycles: Option<f64>,
+    /// In the report of a run, the part of the GPU's time that its kernel took, from 0 to 1.
+    pub time_share: Option<f64>,
     /// How many loads it stands for, how often it happened in a run, or 1.
     /// A baseline notices when this grows.
     pub count: usize,
@@ -97,6 +99,7 @@ impl Finding {
             header: None,
             addresses: None,
             cycles: None,
+            time_share: None,
             count: 1,
             labels: Vec::new(),
             notes: Vec::new(),

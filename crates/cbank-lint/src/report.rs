@@ -139,8 +139,11 @@ impl Report {
 
 fn worst_first(a: &Finding, b: &Finding) -> Ordering {
     let cycles = |finding: &Finding| finding.cycles.unwrap_or(0.0);
+    // A doubt about a result comes before any note about speed.
+    let share = |finding: &Finding| finding.time_share.unwrap_or(f64::INFINITY);
     b.severity
         .cmp(&a.severity)
+        .then(share(b).total_cmp(&share(a)))
         .then(cycles(b).total_cmp(&cycles(a)))
 }
 

@@ -30,8 +30,30 @@ pub enum Rule {
     RacingUpload,
     /// Another thread's or stream's upload came between an upload and its launch.
     ClobberedUpload,
-    /// A launch reads an all-zero symbol that nothing wrote.
+    /// A launch reads a copy of a symbol that nothing wrote.
     UnwrittenSymbol,
+    /// An upload returned an error.
+    FailedUpload,
+    /// A launch reads bytes that the uploads left out.
+    ShortUpload,
+    /// A copy runs past the end of its symbol.
+    UploadOverrun,
+    /// An upload seems to hold another type than the kernel reads.
+    WrongElementType,
+    /// A symbol holds a host address.
+    HostPointer,
+    /// Host code passes on or fills the variable that only stands for a symbol.
+    HostPlaceholder,
+    /// An upload goes to a `const` symbol.
+    FoldedConstant,
+    /// An upload is overwritten before any launch reads it.
+    ReplacedUpload,
+    /// An upload's source changes before the copy has read it.
+    StaleSource,
+    /// A graph lacks the upload that its launch was captured with.
+    UncapturedUpload,
+    /// A kernel stores to a constant.
+    ConstantWrite,
 }
 
 impl Rule {
@@ -51,6 +73,17 @@ impl Rule {
         Self::RacingUpload,
         Self::ClobberedUpload,
         Self::UnwrittenSymbol,
+        Self::FailedUpload,
+        Self::ShortUpload,
+        Self::UploadOverrun,
+        Self::WrongElementType,
+        Self::HostPointer,
+        Self::HostPlaceholder,
+        Self::FoldedConstant,
+        Self::ReplacedUpload,
+        Self::StaleSource,
+        Self::UncapturedUpload,
+        Self::ConstantWrite,
     ];
 
     /// The rule that has this [`name`](Self::name).
@@ -75,6 +108,17 @@ impl Rule {
             Self::RacingUpload => "racing-upload",
             Self::ClobberedUpload => "clobbered-upload",
             Self::UnwrittenSymbol => "unwritten-symbol",
+            Self::FailedUpload => "failed-upload",
+            Self::ShortUpload => "short-upload",
+            Self::UploadOverrun => "upload-overrun",
+            Self::WrongElementType => "wrong-element-type",
+            Self::HostPointer => "host-pointer",
+            Self::HostPlaceholder => "host-placeholder",
+            Self::FoldedConstant => "folded-constant",
+            Self::ReplacedUpload => "replaced-upload",
+            Self::StaleSource => "stale-source",
+            Self::UncapturedUpload => "uncaptured-upload",
+            Self::ConstantWrite => "constant-write",
         }
     }
 
@@ -108,6 +152,17 @@ impl Rule {
             Self::RacingUpload => include_str!("../rules/racing-upload.md"),
             Self::ClobberedUpload => include_str!("../rules/clobbered-upload.md"),
             Self::UnwrittenSymbol => include_str!("../rules/unwritten-symbol.md"),
+            Self::FailedUpload => include_str!("../rules/failed-upload.md"),
+            Self::ShortUpload => include_str!("../rules/short-upload.md"),
+            Self::UploadOverrun => include_str!("../rules/upload-overrun.md"),
+            Self::WrongElementType => include_str!("../rules/wrong-element-type.md"),
+            Self::HostPointer => include_str!("../rules/host-pointer.md"),
+            Self::HostPlaceholder => include_str!("../rules/host-placeholder.md"),
+            Self::FoldedConstant => include_str!("../rules/folded-constant.md"),
+            Self::ReplacedUpload => include_str!("../rules/replaced-upload.md"),
+            Self::StaleSource => include_str!("../rules/stale-source.md"),
+            Self::UncapturedUpload => include_str!("../rules/uncaptured-upload.md"),
+            Self::ConstantWrite => include_str!("../rules/constant-write.md"),
         }
     }
 }

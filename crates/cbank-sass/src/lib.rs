@@ -12,6 +12,7 @@ mod flow;
 mod reads;
 mod tables;
 mod undecoded;
+mod uses;
 mod value;
 
 use cbank_binary::{Cubin, Error, Function, Layout};
@@ -24,6 +25,7 @@ pub use reads::IndexedRead;
 pub use tables::Table;
 use tables::{Symbols, Tables};
 pub use undecoded::undecided;
+pub use uses::{Uses, uses_of};
 pub use value::{Cause, Culprit};
 
 /// The architectures whose instructions are decoded.

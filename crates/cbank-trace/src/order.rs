@@ -195,6 +195,12 @@ impl Order {
         }
     }
 
+    pub fn maybe_finish_context(&mut self, context: u64) {
+        if let Some(shared) = self.contexts.get(&context) {
+            self.signalled.join(&shared.all);
+        }
+    }
+
     pub fn record_context(&mut self, context: u64, event: u64) {
         let all = self.contexts.entry(context).or_default().all.clone();
         self.events.insert(event, all);

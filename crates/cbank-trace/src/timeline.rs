@@ -1,57 +1,28 @@
 //! Turns one process's events into its accesses, in order.
 
-use std::collections::BTreeSet;
-use std::rc::Rc;
+use cbank_binary::demangle;
 
-use rustc_hash::FxHashMap;
-
-use crate::clock::Clock;
-use crate::graph::{Graph, NodeEnds};
-use crate::order::Order;
-use crate::symbols::Symbols;
-use crate::{Access, Action, Blind, Event, Submitter, Symbol, Upload, Wait, Work};
+use crate::graph::Graph;
+use crate::runner::Runner;
+use crate::{Access, Coverage, Event, Incident, Symbol, Target, Times};
 
 /// The state of one process. It keeps what is alive in the program, and nothing for each launch.
 #[derive(Default)]
-pub struct Timeline {
-    order: Order,
-    symbols: Symbols,
-    graphs: FxHashMap<u64, Graph>,
-    coverage: Coverage,
-}
-
-/// How much of a process was seen.
-#[derive(Debug, Default)]
-#[non_exhaustive]
-pub struct Coverage {
-    /// Every launch of a kernel, whatever it reads.
-    pub launches: u64,
-    /// The kernels that were launched and may read more than is known, each with its module's
-    /// number. That is 0 if the module's code could not be read at all.
-    pub untraced: BTreeSet<(u32, Rc<str>)>,
-    /// What the recorder could not follow.
-    pub unseen: BTreeSet<Blind>,
-    /// Whether so much work was unordered at once that some was taken as ordered.
-    pub was_too_wide: bool,
-}
-
-/// Where some work runs.
-#[derive(Clone, Copy)]
-struct Place {
-    submitter: Submitter,
-    context: u64,
-    is_staged: bool,
-}
+pub struct Timeline(Runner);
 
 impl Timeline {
     /// Takes the process's next event, and shows each access in it to `observe`.
     pub fn advance(&mut self, event: Event, observe: &mut dyn FnMut(&Access)) {
-        let Self {
+        let Runner {
             order,
             symbols,
             graphs,
             coverage,
-        } = self;
+            sources,
+            times,
+            incidents,
+            moment,
+        } = &mut self.0;
         match event {
             Event::Enqueue {
                 thread,
@@ -60,7 +31,8 @@ impl Timeline {
                 work,
                 wait,
             } => {
-                self.enqueue(thread, context, stream, &work, wait, observe);
+                self.0
+                    .enqueue(thread, context, stream, &work, wait, observe);
             }
             Event::Context {
                 context,
@@ -85,8 +57,72 @@ impl Timeline {
                 address,
             } => {
                 symbols.add_variable(context, module, &name, address);
+                coverage.unjudged.clone_from(&symbols.unjudged);
             }
-            Event::AddressTaken { address } => symbols.take_address(address),
+            Event::AddressTaken { address } => drop(symbols.take_address(address)),
+            Event::PageableAccess { context } => symbols.allow_host_memory(context),
+            Event::HostVariable {
+                module,
+                name,
+                address,
+                size,
+            } => symbols.add_host_variable(module, &name, address, size),
+            Event::HostValue { address, digest } => {
+                symbols.change_placeholder(address, |it| it.digest = Some(digest))
+            }
+            Event::Placeholder {
+                host,
+                address,
+                is_read_only,
+            } => symbols.add_placeholder(host, address, is_read_only),
+            Event::Failed { call } => {
+                let name_of = |target: &Target| {
+                    let in_table = target.variable.as_deref().map(|it| demangle(it).into());
+                    symbols.name_at(target.address).or(in_table)
+                };
+                let (named, behind) = (
+                    name_of(&call.target),
+                    call.behind.as_ref().and_then(name_of),
+                );
+                incidents.push(Incident::Failed {
+                    call,
+                    named,
+                    behind,
+                });
+            }
+            Event::CaptureBegin { thread } => sources.begin_capture(thread, *moment),
+            Event::CapturedUpload {
+                thread,
+                address,
+                source,
+                digest,
+            } => sources.capture(thread, address, source, digest),
+            Event::CaptureEnd { thread, template } => {
+                sources.end_capture(thread, template, *moment)
+            }
+            Event::GraphOf { graph, template } => {
+                let nodes = graphs.get(&graph).into_iter().flat_map(|it| &it.nodes);
+                sources.instantiate(graph, template, nodes.map(|it| &it.0.work));
+            }
+            Event::GraphSource {
+                graph,
+                source,
+                size,
+                bytes,
+            } => sources.set(graph, source, size, bytes),
+            Event::SourceChanged { source, digest } => {
+                incidents.extend(sources.refill(source, digest, order))
+            }
+            Event::KernelTime {
+                name,
+                block,
+                launches,
+                nanoseconds,
+            } => times.add(&name, block, launches, nanoseconds),
+            Event::SourceUnwatched { address } => symbols.doubt_source(address),
+            Event::MayHaveWaited { context } => order.maybe_finish_context(context),
+            Event::OldCupti { cupti, driver } => coverage.old_cupti = Some((cupti, driver)),
+            Event::UnknownCall { name } => drop(coverage.unknown_calls.insert(name)),
             Event::Stream {
                 context,
                 stream,
@@ -106,7 +142,10 @@ impl Timeline {
             Event::NodeSwitch { graph, node, is_on } => {
                 self.edit(graph, |it| it.switch(node, is_on))
             }
-            Event::GraphEnd { graph } => drop(graphs.remove(&graph)),
+            Event::GraphEnd { graph } => {
+                graphs.remove(&graph);
+                sources.forget_graph(graph);
+            }
             Event::Unseen { what } => drop(coverage.unseen.insert(what)),
             Event::Process { .. }
             | Event::RanInClusters { .. }
@@ -121,144 +160,27 @@ impl Timeline {
         }
     }
 
-    /// Every copy of a constant that was looked up or read so far.
+    /// What else has happened since this was last called.
+    pub fn take_incidents(&mut self) -> Vec<Incident> {
+        std::mem::take(&mut self.0.incidents)
+    }
+
+    /// The GPU time of the kernels so far.
+    pub fn times(&self) -> &Times {
+        &self.0.times
+    }
+
+    /// Every copy of a variable that was looked up or read so far.
     pub fn symbols(&self) -> &[Symbol] {
-        &self.symbols.all
+        &self.0.symbols.all
     }
 
     /// How much was seen so far.
     pub fn coverage(&self) -> &Coverage {
-        &self.coverage
+        &self.0.coverage
     }
 
     fn edit(&mut self, graph: u64, change: impl FnOnce(&mut Graph)) {
-        self.graphs.get_mut(&graph).map(change);
-    }
-
-    fn enqueue(
-        &mut self,
-        thread: u32,
-        context: u64,
-        stream: u64,
-        work: &Work,
-        wait: Wait,
-        observe: &mut dyn FnMut(&Access),
-    ) {
-        let mut turn = self.order.begin(thread, context, stream);
-        let place = Place {
-            submitter: Submitter {
-                thread,
-                stream: turn.stream,
-                is_in_graph: false,
-            },
-            context: turn.context,
-            is_staged: wait == Wait::ForEarlier,
-        };
-        if place.is_staged {
-            self.order.done.join(&turn.clock);
-        }
-        self.run(work, place, &mut turn.clock, observe);
-        self.order.end(turn, wait);
-        self.coverage.was_too_wide = self.order.was_too_wide;
-    }
-
-    /// Does work that comes after all of `clock`, and adds it to that.
-    fn run(
-        &mut self,
-        work: &Work,
-        place: Place,
-        clock: &mut Clock,
-        observe: &mut dyn FnMut(&Access),
-    ) {
-        match *work {
-            Work::Other | Work::Upload { .. } | Work::Download { .. } => {}
-            Work::Record { event } => self.order.record(event, clock),
-            Work::Await { event } => self.order.await_event(event, clock),
-            Work::Signal => self.order.signalled.join(clock),
-            Work::Graph { graph } => self.run_graph(graph, place, clock, observe),
-            Work::Launch { function } | Work::LaunchWith { function, .. } => {
-                let kernel = self.symbols.kernel(place.context, function);
-                self.coverage.launches += 1;
-                if !kernel.knows_all_reads {
-                    self.coverage
-                        .untraced
-                        .insert((kernel.module, kernel.name.clone()));
-                }
-                let action = Action::Read(kernel.name.clone());
-                self.access(&kernel.reads, &action, place, clock, observe);
-            }
-            Work::Write {
-                address,
-                size,
-                ref contents,
-            } => {
-                for (symbol, bytes) in self.symbols.within(address, size) {
-                    let is_whole_write = bytes.end - bytes.start == size;
-                    let action = Action::Upload(Upload {
-                        bytes,
-                        contents: contents.clone().filter(|_| is_whole_write),
-                        is_staged: place.is_staged,
-                    });
-                    self.access(&[symbol], &action, place, clock, observe);
-                }
-            }
-        }
-    }
-
-    fn run_graph(
-        &mut self,
-        handle: u64,
-        mut place: Place,
-        clock: &mut Clock,
-        observe: &mut dyn FnMut(&Access),
-    ) {
-        // Only a damaged trace has a node that launches a graph, and that could recurse for ever.
-        let graph = (!place.submitter.is_in_graph).then(|| self.graphs.remove(&handle));
-        let Some(mut graph) = graph.flatten() else {
-            self.coverage.unseen.insert(Blind::GraphPart);
-            return;
-        };
-        place.submitter.is_in_graph = true;
-        clock.join(&graph.clock);
-        let mut ends = NodeEnds::default();
-        for (node, is_on) in &graph.nodes {
-            let mut own = clock.clone();
-            for &dependency in &node.after {
-                self.order.was_too_wide |= !ends.add_to(&mut own, dependency as usize);
-            }
-            if *is_on {
-                place.context = node.context;
-                self.run(&node.work, place, &mut own, observe);
-            }
-            ends.push(own);
-        }
-        ends.add_all_to(clock);
-        graph.clock.clone_from(clock);
-        self.graphs.insert(handle, graph);
-    }
-
-    fn access(
-        &mut self,
-        symbols: &[usize],
-        action: &Action,
-        place: Place,
-        clock: &mut Clock,
-        observe: &mut dyn FnMut(&Access),
-    ) {
-        if symbols.is_empty() {
-            return;
-        }
-        let stamp = self.order.stamp(clock);
-        for &index in symbols {
-            observe(&Access {
-                symbol: &self.symbols.all[index],
-                submitter: place.submitter,
-                action,
-                stamp,
-                past: clock,
-                done: &self.order.done,
-                signalled: &self.order.signalled,
-            });
-        }
+        self.0.graphs.get_mut(&graph).map(change);
     }
 }

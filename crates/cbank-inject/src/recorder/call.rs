@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
-use super::{driver, log, mode, tuning};
+use super::{driver, log, mode, sources, tuning};
 use crate::event::{Blind, Event, LEGACY_STREAM, Wait, Work};
 use crate::raw::Words;
 
@@ -44,14 +44,16 @@ impl Call {
     }
 
     /// The same for work that reads the program's memory, which a captured call need not have yet.
-    pub fn enqueue_with(&self, stream: u64, work: impl FnOnce() -> Work, wait: Wait) {
+    /// Gives false if it was captured.
+    pub fn enqueue_with(&self, stream: u64, work: impl FnOnce() -> Work, wait: Wait) -> bool {
         let stream = if stream == 0 {
             self.default_stream
         } else {
             stream
         };
         let may_capture = stream != LEGACY_STREAM && HAS_CAPTURED.load(Ordering::Relaxed);
-        if !(may_capture && driver::get().is_capturing(stream)) {
+        let is_run = !(may_capture && driver::get().is_capturing(stream));
+        if is_run {
             note(Event::Enqueue {
                 thread: thread_number(),
                 context: self.context(),
@@ -60,26 +62,39 @@ impl Call {
                 wait,
             });
         }
+        is_run
     }
 }
 
 /// Records something that orders work, or that is work.
 pub fn note(event: Event) {
-    match mode::is_tuning() {
-        true => tuning::follow(event),
-        false => log::write(&event),
+    if mode::is_tuning() {
+        return tuning::follow(event);
     }
+    if let Event::Enqueue {
+        wait: Wait::ForEarlier | Wait::ForThis,
+        ..
+    }
+    | Event::EventDone { .. }
+    | Event::ContextDone { .. } = event
+    {
+        sources::check_pending();
+    }
+    log::write(&event);
 }
 
 /// A program that never captures does not have to ask the driver about each call.
-pub fn expect_captures() {
+pub fn begin_capture() {
     HAS_CAPTURED.store(true, Ordering::Relaxed);
+    let thread = thread_number();
+    note(Event::CaptureBegin { thread });
 }
 
 /// Writes a context's event if this is its first use.
 pub fn announce_context(context: u64) -> u64 {
     if context != 0 && !log::lock(&CONTEXTS).contains(&context) {
         let (device, arch) = driver::get().device_of(context);
+        let reads_pageable_memory = driver::get().reads_pageable_memory(device);
         let mut known = log::lock(&CONTEXTS);
         if known.insert(context) {
             log::write(&Event::Context {
@@ -87,13 +102,16 @@ pub fn announce_context(context: u64) -> u64 {
                 device,
                 arch,
             });
+            if reads_pageable_memory {
+                log::write(&Event::PageableAccess { context });
+            }
         }
     }
     context
 }
 
 /// Counted from 1, and never given twice as the system's ids are.
-fn thread_number() -> u32 {
+pub fn thread_number() -> u32 {
     static LAST: AtomicU32 = AtomicU32::new(0);
     thread_local!(static NUMBER: Cell<u32> = const { Cell::new(0) });
     if NUMBER.get() == 0 {
@@ -104,7 +122,8 @@ fn thread_number() -> u32 {
 
 /// Records that the host has waited for every context.
 pub fn finish_all_contexts() {
-    for &context in log::lock(&CONTEXTS).iter() {
+    let contexts = log::lock(&CONTEXTS).clone();
+    for context in contexts {
         note(Event::ContextDone { context });
     }
 }

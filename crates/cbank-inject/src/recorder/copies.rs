@@ -1,8 +1,8 @@
 //! Copies and memsets: what each one writes, and what its call waits for.
 
-use super::call::{Call, finish_all_contexts, unseen};
+use super::call::{Call, finish_all_contexts, thread_number, unseen};
 use super::driver::{self, Memory};
-use super::{mode, modules};
+use super::{mode, modules, nested, sources};
 use crate::event::{Blind, Contents, Rows, Wait, Work};
 use crate::raw::Words;
 
@@ -11,7 +11,8 @@ const DEVICE: u32 = 2;
 const ARRAY: u32 = 3;
 const UNIFIED: u32 = 4;
 
-pub fn handler(name: &str) -> Option<fn(&Call)> {
+/// The copies that take a destination, a source and a size.
+pub fn linear(name: &str) -> Option<fn(&Call)> {
     Some(match name {
         "cuMemcpy" => |it| Transfer::linear(it, [UNIFIED, UNIFIED]).synchronous(it),
         "cuMemcpyHtoD_v2" => |it| Transfer::linear(it, [DEVICE, HOST]).synchronous(it),
@@ -21,6 +22,18 @@ pub fn handler(name: &str) -> Option<fn(&Call)> {
         "cuMemcpyHtoDAsync_v2" => |it| Transfer::linear(it, [DEVICE, HOST]).asynchronous(it, 3),
         "cuMemcpyDtoHAsync_v2" => |it| Transfer::linear(it, [HOST, DEVICE]).asynchronous(it, 3),
         "cuMemcpyDtoDAsync_v2" => |it| Transfer::linear(it, [DEVICE, DEVICE]).asynchronous(it, 3),
+        "cuMemcpyWithAttributesAsync" => |it| {
+            const DURING_THE_CALL: u32 = 2;
+            let attributes = it.arguments.follow(3);
+            let is_read_later = !attributes.is_null() && attributes.int(0) != DURING_THE_CALL;
+            Transfer::linear(it, [UNIFIED, UNIFIED]).in_stream(it, 4, is_read_later);
+        },
+        _ => return None,
+    })
+}
+
+pub fn handler(name: &str) -> Option<fn(&Call)> {
+    Some(match name {
         "cuMemcpyPeer" => |it| Transfer::between_peers(it).between_contexts(it),
         "cuMemcpyPeerAsync" => |it| Transfer::between_peers(it).asynchronous(it, 5),
         "cuMemcpy2D_v2" | "cuMemcpy2DUnaligned_v2" => {
@@ -34,7 +47,12 @@ pub fn handler(name: &str) -> Option<fn(&Call)> {
         }
         "cuMemcpyBatchAsync" => |it| batch(it, 8),
         "cuMemcpyBatchAsync_v2" => |it| batch(it, 7),
-        "cuMemcpy3DBatchAsync" | "cuMemcpy3DBatchAsync_v2" => |_| unseen(Blind::Batch),
+        "cuMemcpy3DBatchAsync" => |it| solid_batch(it, 4),
+        "cuMemcpy3DBatchAsync_v2" => |it| solid_batch(it, 3),
+        "cuMemcpy3DWithAttributesAsync" => {
+            |it| Transfer::of_operation(it.arguments.follow(0)).in_stream(it, 2, false)
+        }
+        "cuMemcpyDtoA_v2" | "cuMemcpyAtoA_v2" => |it| it.enqueue(0, Work::Other, Wait::No),
         "cuMemcpyAtoD_v2" => |it| it.enqueue(0, opaque_write(it.word(0), it.word(3)), Wait::No),
         "cuMemcpyAtoH_v2" => |it| Transfer::from_array(it).synchronous(it),
         "cuMemcpyAtoHAsync_v2" => |it| Transfer::from_array(it).asynchronous(it, 4),
@@ -127,24 +145,56 @@ impl Transfer {
         }
     }
 
+    /// Reads a `CUDA_MEMCPY3D_BATCH_OP`. Its extent counts bytes, unless one side is an array.
+    fn of_operation(operation: Words) -> Self {
+        const POINTER: u32 = 1;
+        let [width, height, depth] = [10, 11, 12].map(|place| operation.word(place));
+        let (source, target) = (operation, operation.skip(5));
+        let start = |side: Words| match side.int(0) {
+            POINTER => (side.word(1), UNIFIED),
+            _ => (0, ARRAY),
+        };
+        // Zero means that the rows or the slices are packed.
+        let or_packed = |step: u64, packed| if step == 0 { packed } else { step };
+        Self {
+            target: Rows {
+                address: start(target).0,
+                width,
+                height,
+                depth,
+                pitch: or_packed(target.word(2), width),
+                slice_height: or_packed(target.word(3), height),
+            },
+            source: start(source).0,
+            types: [start(target).1, start(source).1],
+        }
+    }
+
     /// A graph reads its source anew at each launch, so the present bytes need not be the ones that it copies.
     pub fn in_graph(&self) -> Work {
         let (address, size, source) = (self.target.address, self.target.span(), self.source);
         // Memory that the graph itself allocates is unknown to the driver until it runs.
         let is_certain = || self.types[1] == HOST || memory_at(source) == Memory::Pinned;
-        if mode::is_tuning() && self.is_readable_upload() && is_certain() {
+        if self.is_readable_upload() && (!mode::is_tuning() || is_certain()) {
             return Work::Upload {
                 address,
                 size,
                 source,
             };
         }
+        self.opaque()
+    }
+
+    fn opaque(&self) -> Work {
+        let (address, size) = (self.target.address, self.target.span());
+        sources::expose(std::iter::once(address..address.saturating_add(size)));
         self.download()
             .unwrap_or_else(|| opaque_write(address, size))
     }
 
     fn is_readable_upload(&self) -> bool {
         (self.target.height, self.target.depth) == (1, 1)
+            && self.target.width > 0
             && modules::is_small_variable(self.target.address, self.target.width)
             && is_on_host(self.source, self.types[1])
     }
@@ -159,17 +209,26 @@ impl Transfer {
         })
     }
 
-    fn work(&self) -> Work {
+    fn work(&self, is_read_later: bool) -> Work {
         let (address, size) = (self.target.address, self.target.span());
         if !self.is_readable_upload() {
-            return self
-                .download()
-                .unwrap_or_else(|| opaque_write(address, size));
+            return self.opaque();
         }
         // SAFETY: the driver has just accepted these bytes of host memory as the source of a
         // copy that runs, and is not captured.
         let bytes = unsafe { std::slice::from_raw_parts(self.source as _, size as usize) };
-        known_write(address, bytes)
+        if mode::is_tuning() {
+            return known_write(address, bytes);
+        }
+        let bytes = sources::describe(bytes);
+        let is_pending =
+            is_read_later && sources::expect(address, self.source, size, bytes.contents.digest);
+        Work::Copy {
+            address,
+            size,
+            bytes,
+            pinned: is_pending.then_some(self.source),
+        }
     }
 
     fn synchronous(&self, call: &Call) {
@@ -178,23 +237,41 @@ impl Transfer {
             (Memory::Pageable, Memory::Device) => Wait::ForEarlier,
             _ => Wait::ForThis,
         };
-        call.enqueue_with(0, || self.work(), wait);
+        self.enqueue(call, 0, false, wait);
     }
 
     /// It is ordered against both contexts' work. Taking it as a wait for all of them can hide a
     /// race, and never invents one.
     fn between_contexts(&self, call: &Call) {
         finish_all_contexts();
-        call.enqueue(0, self.work(), Wait::ForThis);
+        call.enqueue(0, self.work(false), Wait::ForThis);
     }
 
     fn asynchronous(&self, call: &Call, stream: usize) {
+        self.in_stream(call, stream, true);
+    }
+
+    /// `is_read_later` says whether a pinned source is sure to be read only when the copy runs.
+    fn in_stream(&self, call: &Call, stream: usize, is_read_later: bool) {
         // The driver can fill pageable memory only before it returns.
         let wait = match memory_at(self.target.address) {
             Memory::Pageable => Wait::ForThis,
             _ => Wait::No,
         };
-        call.enqueue_with(call.word(stream), || self.work(), wait);
+        self.enqueue(call, call.word(stream), is_read_later, wait);
+    }
+
+    fn enqueue(&self, call: &Call, stream: u64, is_read_later: bool, wait: Wait) {
+        nested::note_copy(self.target.address);
+        let is_run = call.enqueue_with(stream, || self.work(is_read_later), wait);
+        if !is_run && !mode::is_tuning() && self.is_readable_upload() {
+            sources::capture(
+                thread_number(),
+                self.target.address,
+                self.source,
+                self.target.width,
+            );
+        }
     }
 }
 
@@ -245,7 +322,15 @@ fn known_write(address: u64, bytes: &[u8]) -> Work {
 fn batch(call: &Call, stream: usize) {
     for index in 0..call.word(3) as usize {
         let [target, source, size] = [0, 1, 2].map(|list| call.arguments.follow(list).word(index));
-        Transfer::of_row(target, source, size, [UNIFIED, UNIFIED]).asynchronous(call, stream);
+        Transfer::of_row(target, source, size, [UNIFIED, UNIFIED]).in_stream(call, stream, false);
+    }
+}
+
+fn solid_batch(call: &Call, stream: usize) {
+    const WORDS_EACH: usize = 14;
+    for index in 0..call.word(0) as usize {
+        let operation = call.arguments.follow(1).skip(WORDS_EACH * index);
+        Transfer::of_operation(operation).in_stream(call, stream, false);
     }
 }
 

@@ -104,6 +104,13 @@ impl Driver {
         (device, 10 * major + minor)
     }
 
+    pub fn reads_pageable_memory(&self, device: u32) -> bool {
+        const PAGEABLE_MEMORY_ACCESS: u32 = 88;
+        let mut value = 0;
+        (self.device_attribute)(&mut value, PAGEABLE_MEMORY_ACCESS, device);
+        value != 0
+    }
+
     pub fn memory_at(&self, address: u64) -> Memory {
         const TYPE_AND_IS_MANAGED: [u32; 2] = [2, 8];
         let (mut kind, mut is_managed) = (0, 0);

@@ -1,8 +1,9 @@
 //! Launches, and the values that each gives its kernel.
 
 use super::call::{Call, unseen};
-use super::{mode, modules};
-use crate::event::{Arguments, Blind, Wait, Work};
+use super::{mode, modules, placeholders, sources};
+use crate::event::{Arguments, Blind, Given, Wait, Work};
+use crate::host;
 use crate::raw::Words;
 
 pub fn handler(name: &str) -> Option<fn(&Call)> {
@@ -12,6 +13,7 @@ pub fn handler(name: &str) -> Option<fn(&Call)> {
         "cuLaunchKernelEx" => |it| {
             let [config, pointers, extra] = [0, 2, 3].map(|place| it.arguments.follow(place));
             let work = work(it.word(1), config, pointers, extra);
+            record_events(it, config);
             it.enqueue(config.word(4), work, Wait::No);
         },
         "cuLaunch" | "cuLaunchGrid" => |it| it.enqueue(0, modules::launch_of(it.word(0)), Wait::No),
@@ -29,32 +31,67 @@ fn plain(call: &Call, extra: Words) {
     call.enqueue(call.word(5), work, Wait::No);
 }
 
+/// An event that is a launch's attribute fires while the kernel runs, and so follows only the stream's earlier work.
+fn record_events(call: &Call, config: Words) {
+    const WORDS_EACH: usize = 9;
+    const PROGRAMMATIC_EVENT: u32 = 7;
+    const LAUNCH_COMPLETION_EVENT: u32 = 12;
+    for index in 0..config.int(6) as usize {
+        let attribute = config.follow(5).skip(WORDS_EACH * index);
+        if let PROGRAMMATIC_EVENT | LAUNCH_COMPLETION_EVENT = attribute.int(0) {
+            let event = attribute.word(1);
+            call.enqueue(config.word(4), Work::Record { event }, Wait::No);
+        }
+    }
+}
+
 /// `shape` is the grid's extents and then the block's. The parameters are either behind an array
 /// of `pointers`, or packed in a buffer that `extra` names.
 pub fn work(function: u64, shape: Words, pointers: Words, extra: Words) -> Work {
-    let launch = modules::launch_of(function);
+    modules::launch_of(function);
+    let (layout, packed) = (modules::parameters_of(function), packed(extra));
+    let parameters = layout.iter().enumerate().map_while(|(index, it)| {
+        let start = match packed {
+            _ if !pointers.is_null() => pointers.follow(index),
+            Some((buffer, size)) if it.end <= size => buffer.skip_bytes(it.start),
+            _ => return None,
+        };
+        Some((start, it.len()))
+    });
+    let block = [3, 4, 5].map(|axis| shape.half(axis));
     if !mode::is_tuning() {
-        return launch;
+        placeholders::notice_launch(function);
+        return Work::Run {
+            function,
+            block,
+            given: given(parameters),
+        };
     }
-    let layout = modules::parameters_of(function);
-    let parameters = match packed(extra) {
-        _ if !pointers.is_null() => (layout.iter().enumerate())
-            .map(|(index, it)| pointers.follow(index).bytes(0..it.len()))
-            .collect(),
-        Some((buffer, size)) => (layout.iter().take_while(|it| it.end <= size))
-            .map(|it| buffer.bytes(it.clone()))
-            .collect(),
-        None => Vec::new(),
-    };
     let arguments = Arguments {
         grid: [0, 1, 2].map(|axis| shape.half(axis)),
-        block: [3, 4, 5].map(|axis| shape.half(axis)),
-        parameters,
+        block,
+        parameters: parameters.map(|(it, size)| it.bytes(0..size)).collect(),
     };
     Work::LaunchWith {
         function,
         arguments,
     }
+}
+
+/// The addresses of variables among some parameters, each of which is a start and a size.
+fn given(parameters: impl Iterator<Item = (Words, usize)>) -> Vec<Given> {
+    let words = parameters.zip(0..).flat_map(|((start, size), parameter)| {
+        (0..size / 8).map(move |index| Given {
+            parameter,
+            offset: 8 * index as u32,
+            address: start.word(index),
+        })
+    });
+    let mut given = Vec::from_iter(words.filter(|it| host::may_be_address(it.address)));
+    sources::expose(given.iter().map(|it| it.address..u64::MAX));
+    given
+        .retain(|it| modules::variable_at(it.address).is_some() || placeholders::holds(it.address));
+    given
 }
 
 /// The buffer and its size, from a list of keys and values that ends in a zero.

@@ -234,7 +234,7 @@ impl Clobber {
     fn report(&self, access: &Access, grade: Grade, report: &mut dyn FnMut(Hit)) {
         report(Hit {
             rule: Rule::ClobberedUpload,
-            symbol: access.symbol,
+            symbol: &access.symbol.name,
             kernel: &self.kernel,
             doubt: match grade {
                 Grade::Warning => None,

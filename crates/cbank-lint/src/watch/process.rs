@@ -1,24 +1,32 @@
-//! Feeds one process's accesses to the rules. Processes share no constants.
+//! Feeds one process's accesses and incidents to the rules. Processes share no constants.
 
 use std::rc::Rc;
 
-use cbank_text::count;
-use cbank_trace::{Access, Action, Blind, Coverage, Event, Timeline};
+use cbank_trace::{Access, Action, Coverage, Event, Incident, Kind, Symbol, Timeline};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::failed_upload::Failures;
 use super::judge::Judge;
 use super::summary::Usage;
 use super::tally::{Hit, Tally};
-use super::{clobbered_upload, racing_upload, unwritten_symbol};
+use super::{
+    clobbered_upload, constant_write, coverage, folded_constant, host_placeholder, racing_upload,
+    replaced_upload, short_upload, stale_source, uncaptured_upload, unwritten_symbol,
+    upload_overrun, wrong_contents,
+};
+use crate::{Rule, Severity};
 
-const UNSEEN: &str = "part of this process could not be followed, and may hold the missing upload or synchronization";
+const SLOTS: &str =
+    "this `__device__` table is uploaded in parts, and the kernel may read only the others";
 
 pub(super) struct Process {
     pub program: Rc<str>,
     timeline: Timeline,
     /// By the symbol's index.
     histories: Vec<Histories>,
-    accesses: u64,
+    failures: Failures,
+    /// Whether an old CUPTI turned some warning into a note.
+    has_unsettled_finding: bool,
 }
 
 #[derive(Default)]
@@ -26,7 +34,71 @@ struct Histories {
     racing: racing_upload::History,
     clobbered: clobbered_upload::History,
     unwritten: unwritten_symbol::History,
+    short: short_upload::History,
+    contents: wrong_contents::History,
+    placeholder: host_placeholder::History,
+    folded: folded_constant::History,
+    replaced: replaced_upload::History,
+    uncaptured: uncaptured_upload::History,
     usage: Usage,
+}
+
+/// Counts the rules' hits, with the doubt that a gap in the trace adds.
+struct Clerk<'c> {
+    program: &'c Rc<str>,
+    tally: &'c mut Tally,
+    has_unsettled_finding: &'c mut bool,
+}
+
+impl Clerk<'_> {
+    fn add(&mut self, hit: Hit, coverage: &Coverage) -> (Rule, Severity) {
+        let doubt = hit.doubt.or(coverage::doubt(coverage, hit.rule));
+        *self.has_unsettled_finding |= doubt == Some(coverage::OLD_CUPTI);
+        (
+            hit.rule,
+            self.tally.add(self.program, &Hit { doubt, ..hit }),
+        )
+    }
+}
+
+impl Histories {
+    fn follow(&mut self, access: &Access, count: &mut dyn FnMut(Hit) -> (Rule, Severity)) {
+        self.usage.count(access);
+        if let Action::Upload(upload) = access.action {
+            self.short.upload(access, upload);
+        }
+        // Unlike a constant, one part of a table in global memory may change while a kernel reads another.
+        let has_slots = access.symbol.kind == Kind::Table && self.short.has_parts();
+        let usage = &mut self.usage;
+        let report = &mut |hit: Hit| {
+            let is_race = matches!(hit.rule, Rule::RacingUpload | Rule::ClobberedUpload);
+            let doubt = hit.doubt.or((is_race && has_slots).then_some(SLOTS));
+            usage.blame(count(Hit { doubt, ..hit }));
+        };
+        match access.action {
+            Action::Upload(upload) => {
+                self.racing.upload(access, upload, report);
+                self.clobbered.upload(access, upload);
+                self.unwritten.upload(access, upload);
+                self.contents.upload(access, upload);
+                self.placeholder.upload(access, upload);
+                self.folded.upload(access, upload);
+                self.replaced.upload(access, upload);
+                self.uncaptured.upload(access, upload);
+            }
+            Action::Read(kernel) => {
+                self.racing.read(access, kernel, report);
+                self.clobbered.read(access, kernel, report);
+                self.unwritten.read(access, kernel);
+                self.short.read(access, kernel);
+                self.contents.read(access, kernel, report);
+                self.placeholder.read(access, kernel, report);
+                self.replaced.read(access, kernel, report);
+                self.uncaptured.read(access, kernel, report);
+            }
+            _ => {}
+        }
+    }
 }
 
 impl Process {
@@ -35,127 +107,156 @@ impl Process {
             program: program.into(),
             timeline: Timeline::default(),
             histories: Vec::new(),
-            accesses: 0,
+            failures: Failures::default(),
+            has_unsettled_finding: false,
         }
     }
 
     pub fn advance(&mut self, event: Event, tally: &mut Tally) {
-        let coverage_doubt = coverage_doubt(self.timeline.coverage());
+        let mut clerk = Clerk {
+            program: &self.program,
+            tally,
+            has_unsettled_finding: &mut self.has_unsettled_finding,
+        };
+        let histories = &mut self.histories;
         self.timeline.advance(event, &mut |access: &Access| {
-            let (histories, index) = (&mut self.histories, access.symbol.index);
+            let index = access.symbol.index;
             histories.resize_with(histories.len().max(index + 1), Histories::default);
-            let Histories {
-                racing,
-                clobbered,
-                unwritten,
-                usage,
-            } = &mut histories[index];
-            self.accesses += 1;
-            usage.count(access);
-            let report = &mut |hit: Hit| {
-                let doubt = hit.doubt.or(coverage_doubt);
-                usage.blame(hit.rule, tally.add(&self.program, &Hit { doubt, ..hit }));
-            };
-            match access.action {
-                Action::Upload(upload) => {
-                    racing.upload(access, upload, report);
-                    clobbered.upload(access, upload);
-                    unwritten.upload(access, upload, self.accesses);
-                }
-                Action::Read(kernel) => {
-                    racing.read(access, kernel, report);
-                    clobbered.read(access, kernel, report);
-                    unwritten.read(access, kernel, self.accesses);
-                }
-                _ => {}
-            }
+            self.failures.follow(access);
+            histories[index].follow(access, &mut |hit| clerk.add(hit, access.coverage));
         });
+        let incidents = self.timeline.take_incidents();
+        let (symbols, coverage) = (self.timeline.symbols(), self.timeline.coverage());
+        histories.resize_with(symbols.len(), Histories::default);
+        for incident in incidents {
+            let mut verdict = None;
+            let report = &mut |hit: Hit| verdict = Some(clerk.add(hit, coverage));
+            let blamed = report_incident(incident, symbols, &mut self.failures, report);
+            for (index, verdict) in blamed.into_iter().zip(verdict.into_iter().cycle()) {
+                histories[index].usage.blame(verdict);
+            }
+        }
     }
 
-    pub fn finish(self, judge: &mut Judge) {
+    pub fn finish(mut self, judge: &mut Judge) {
         let (symbols, coverage) = (self.timeline.symbols(), self.timeline.coverage());
+        let mut usages = Vec::from_iter(self.histories.iter().map(|it| it.usage.clone()));
+        let mut clerk = Clerk {
+            program: &self.program,
+            tally: &mut judge.tally,
+            has_unsettled_finding: &mut self.has_unsettled_finding,
+        };
         let all = || symbols.iter().zip(&self.histories);
-        let written: FxHashMap<_, _> = (all().rev())
-            .filter(|(_, it)| it.unwritten.is_written())
-            .map(|(symbol, it)| (&symbol.name, (symbol, &it.unwritten)))
-            .collect();
-        let untraced: FxHashSet<u32> = coverage.untraced.iter().map(|it| it.0).collect();
-        for (symbol, histories) in all() {
-            let mut usage = histories.usage.clone();
-            let written = written.get(&symbol.name).copied();
-            histories.unwritten.finish(symbol, written, &mut |hit| {
-                let doubt = hit.doubt.or(coverage_doubt(coverage));
-                usage.blame(
-                    hit.rule,
-                    judge.tally.add(&self.program, &Hit { doubt, ..hit }),
-                );
+        let mut copies = FxHashMap::<&str, Vec<&Symbol>>::default();
+        symbols
+            .iter()
+            .for_each(|it| copies.entry(&it.name).or_default().push(it));
+
+        let unwritten = all().filter_map(|(symbol, it)| it.unwritten.first_reader(symbol));
+        self.failures
+            .guess_names(&Vec::from_iter(unwritten), |name| copies.contains_key(name));
+        self.failures
+            .finish(|name| Some(copies.get(name)?[0]), &mut |hit| {
+                let blamed = copies.get(&**hit.symbol).into_iter().flatten();
+                let verdict = clerk.add(hit, coverage);
+                blamed.for_each(|it| usages[it.index].blame(verdict));
             });
-            let is_blind = !coverage.unseen.is_empty() || coverage.was_too_wide;
-            let is_fully_seen =
-                !(is_blind || symbol.is_pointed_to || untraced.contains(&symbol.module));
-            judge
-                .run
-                .symbols
-                .extend(usage.summary(&self.program, symbol, is_fully_seen));
+
+        let mut written = unwritten_symbol::Written::default();
+        for (symbol, histories) in all() {
+            written.add(symbol, &histories.unwritten, histories.folded.has_changed());
+        }
+        let untraced: FxHashSet<u32> = coverage.untraced.iter().map(|it| it.0).collect();
+        for ((symbol, histories), usage) in all().zip(&mut usages) {
+            let has_cause = usage.has_cause();
+            let report = &mut |hit: Hit| usage.blame(clerk.add(hit, coverage));
+            histories.unwritten.finish(symbol, &written, &mut |hit| {
+                // That nothing wrote it adds nothing to a warning that says why.
+                if !(has_cause && hit.doubt.is_some()) {
+                    report(hit);
+                }
+            });
+            histories.short.finish(symbol, report);
+            histories.folded.finish(symbol, report);
+            let is_fully_seen = !(coverage::is_partial(coverage)
+                || symbol.is_pointed_to
+                || symbol.has_unwatched_source
+                || untraced.contains(&symbol.module));
+            (judge.run.symbols).extend(usage.summary(&self.program, symbol, is_fully_seen));
         }
         judge.run.processes += 1;
         judge.run.launches += coverage.launches;
-        for (reason, fix) in gaps(coverage) {
+        judge.run.is_whole &= coverage.unknown_calls.is_empty() && !self.has_unsettled_finding;
+        judge
+            .times
+            .entry(self.program.clone())
+            .or_default()
+            .merge(self.timeline.times());
+        for (reason, fix) in coverage::gaps(coverage) {
             judge.add_gap(&self.program, reason, fix);
         }
     }
 }
 
-/// An operation that could not be traced may hold the missing upload or synchronization, so later findings are
-/// only notes.
-fn coverage_doubt(coverage: &Coverage) -> Option<&'static str> {
-    (!coverage.unseen.is_empty()).then_some(UNSEEN)
-}
-
-/// What could not be seen, and what to do about it.
-fn gaps(coverage: &Coverage) -> Vec<(String, &'static str)> {
-    const BY_HAND: &str = "check the uploads and launches there by hand";
-    let kernels = |has_code: bool| {
-        let all = coverage
-            .untraced
-            .iter()
-            .filter(|it| (it.0 != 0) == has_code);
-        let names = Vec::from_iter(all.map(|it| format!("`{}`", it.1)));
-        let first = names.first()?;
-        Some(match names.len() {
-            1 => first.clone(),
-            number => format!("{}, such as {first},", count(number, "kernel")),
-        })
-    };
-    let no_ptx = kernels(true).map(|kernels| (
-        format!("there is no PTX that tells all the symbols which {kernels} may read, so only the known reads were judged"),
-        "rebuild with PTX, as `-arch=sm_90` does, and without `-rdc` or calls through pointers",
-    ));
-    let no_code = kernels(false).map(|kernels| {
-        (
-            format!("the code of {kernels} could not be read, so no rule ran there"),
-            "build with CUDA 12 or later, and with machine code or PTX for this GPU",
-        )
-    });
-    let unseen = coverage.unseen.iter().map(|what| {
-        let what = match what {
-            Blind::GraphPart => "a graph's conditional node or changed child graph",
-            Blind::GreenContext => "a green context",
-            Blind::MemoryWait => "a wait for a value in memory or an external semaphore, or a graph's memory operation,",
-            _ => "a launch on several devices or a batch of 3D copies",
-        };
-        (
-            format!("{what} could not be followed, so later findings are only notes"),
-            BY_HAND,
-        )
-    });
-    let too_wide = coverage.was_too_wide.then(|| {
-        ("over a thousand uploads and launches were unordered at once, or a graph's edge spanned thousands of nodes, and some were taken as ordered".into(), BY_HAND)
-    });
-    no_ptx
-        .into_iter()
-        .chain(no_code)
-        .chain(unseen)
-        .chain(too_wide)
-        .collect()
+/// Gives the symbols that a finding counts against.
+fn report_incident(
+    incident: Incident,
+    symbols: &[Symbol],
+    failures: &mut Failures,
+    report: &mut dyn FnMut(Hit),
+) -> Vec<usize> {
+    match incident {
+        Incident::Failed {
+            call,
+            named,
+            behind,
+        } => {
+            failures.add(call, named, behind);
+            Vec::new()
+        }
+        Incident::Overrun {
+            symbol,
+            submitter,
+            offset,
+            size,
+            neighbours,
+        } => {
+            let others = Vec::from_iter(neighbours.iter().map(|&it| &symbols[it]));
+            upload_overrun::report(&symbols[symbol], submitter, (offset, size), &others, report);
+            [vec![symbol], neighbours].concat()
+        }
+        Incident::PlaceholderGiven {
+            symbol,
+            submitter,
+            kernel,
+            parameter,
+        } => {
+            host_placeholder::given(&symbols[symbol], submitter, (&kernel, parameter), report);
+            vec![symbol]
+        }
+        Incident::KernelWrite {
+            symbol,
+            submitter,
+            kernel,
+            parameter,
+            reads_it,
+        } => {
+            constant_write::report(
+                &symbols[symbol],
+                submitter,
+                (&kernel, parameter),
+                reads_it,
+                report,
+            );
+            vec![symbol]
+        }
+        Incident::StaleSource {
+            symbol,
+            submitter,
+            staleness,
+        } => {
+            stale_source::report(&symbols[symbol], submitter, staleness, report);
+            vec![symbol]
+        }
+    }
 }

@@ -19,8 +19,7 @@ const SPARE: usize = 32;
 const SAME_BYTES: &str =
     "it writes the bytes that are already there, which is undefined but unlikely to do harm";
 const STAGED: &str = "a synchronous copy from pageable memory may return before its bytes arrive, though it seldom does";
-const SIGNALLED: &str =
-    "a host function or a flag in memory comes between them, and may order them";
+const SIGNALLED: &str = "a host function, a flag in memory or a call that frees memory comes between them, and may order them";
 
 /// What one symbol's later accesses may race with.
 #[derive(Default)]
@@ -183,7 +182,7 @@ fn race(
     };
     report(Hit {
         rule: Rule::RacingUpload,
-        symbol,
+        symbol: &symbol.name,
         kernel,
         doubt,
         times: 1,

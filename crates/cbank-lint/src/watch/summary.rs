@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cbank_trace::{Access, Action, Stream, Symbol};
+use cbank_trace::{Access, Action, Kind, Stream, Symbol};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
@@ -16,9 +16,10 @@ pub struct Run {
     pub processes: u64,
     /// Their launches, whatever those read.
     pub launches: u64,
-    /// False if events are missing: the trace is cut short, or the recorder could not attach to a process.
+    /// False if events are missing: the trace is cut short, the recorder could not attach to a process or met a
+    /// call that it does not know, or a finding depends on calls that an old CUPTI misses.
     pub is_whole: bool,
-    /// Each copy of a constant that was uploaded to or read, the least safe first.
+    /// Each copy of a constant that was uploaded to or read, and of a `__device__` table that was uploaded to, the least safe first.
     pub symbols: Vec<SymbolUse>,
 }
 
@@ -129,10 +130,16 @@ impl Usage {
         });
     }
 
-    pub fn blame(&mut self, rule: Rule, severity: Severity) {
+    pub fn blame(&mut self, (rule, severity): (Rule, Severity)) {
         if self.worst.is_none_or(|(worst, _)| worst < severity) {
             self.worst = Some((severity, rule));
         }
+    }
+
+    /// Whether its warning says why nothing wrote it.
+    pub fn has_cause(&self) -> bool {
+        let is_cause = |rule| matches!(rule, Rule::FailedUpload | Rule::HostPlaceholder);
+        (self.worst).is_some_and(|(severity, rule)| severity > Severity::Note && is_cause(rule))
     }
 
     pub fn summary(
@@ -141,7 +148,9 @@ impl Usage {
         symbol: &Symbol,
         is_fully_seen: bool,
     ) -> Option<SymbolUse> {
-        (self.uploads + self.launches > 0).then(|| SymbolUse {
+        // Libraries have many tables that only kernels ever touch.
+        let is_read_constant = self.launches > 0 && symbol.kind == Kind::Constant;
+        (self.uploads > 0 || is_read_constant || self.worst.is_some()).then(|| SymbolUse {
             program: program.to_owned(),
             name: symbol.name.to_string(),
             module: symbol.module,

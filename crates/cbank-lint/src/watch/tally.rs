@@ -1,5 +1,6 @@
 //! Counts repeats, and holds the words that the rules share.
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use cbank_text::count;
@@ -13,7 +14,8 @@ const PARAMETER_BYTES: u64 = 4096;
 /// One occurrence. It is put into words only if it is the first of its kind.
 pub(super) struct Hit<'a> {
     pub rule: Rule,
-    pub symbol: &'a Symbol,
+    /// Either name is empty if there is none.
+    pub symbol: &'a Rc<str>,
     pub kernel: &'a Rc<str>,
     /// Why it may be harmless, which makes it a note.
     pub doubt: Option<&'static str>,
@@ -38,10 +40,7 @@ pub(super) struct Tally {
 impl Tally {
     pub fn add(&mut self, program: &Rc<str>, hit: &Hit) -> Severity {
         let severity = hit.doubt.map_or(Severity::Warning, |_| Severity::Note);
-        let key = (
-            hit.rule,
-            [program, &hit.symbol.name, hit.kernel].map(Rc::clone),
-        );
+        let key = (hit.rule, [program, hit.symbol, hit.kernel].map(Rc::clone));
         let place = *self.places.entry(key).or_insert(self.findings.len());
         match self.findings.get_mut(place) {
             Some(kept) if kept.severity == severity => kept.count += hit.times,
@@ -68,9 +67,10 @@ fn finding(program: &str, hit: &Hit, severity: Severity) -> Finding {
     let steps =
         (explanation.steps.iter().zip(1..)).map(|(step, number)| format!("{number}. {step}"));
     let doubt = hit.doubt.map(String::from);
+    let name = |name: &str| (!name.is_empty()).then(|| name.to_owned());
     Finding {
-        kernel: Some(hit.kernel.to_string()),
-        table: Some(hit.symbol.name.to_string()),
+        kernel: name(hit.kernel),
+        table: name(hit.symbol),
         count: hit.times,
         notes: steps.chain(doubt).collect(),
         fixes: explanation.fixes,
@@ -78,7 +78,14 @@ fn finding(program: &str, hit: &Hit, severity: Severity) -> Finding {
     }
 }
 
-fn place(submitter: Submitter) -> String {
+pub(super) fn bytes(range: &Range<u64>) -> String {
+    match range.end - range.start {
+        1 => format!("byte {}", range.start),
+        _ => format!("bytes {} to {}", range.start, range.end - 1),
+    }
+}
+
+pub(super) fn place(submitter: Submitter) -> String {
     let graph = if submitter.is_in_graph {
         "a graph in "
     } else {
@@ -88,6 +95,13 @@ fn place(submitter: Submitter) -> String {
 }
 
 pub(super) fn uploads(submitter: Submitter, upload: &Upload, symbol: &Symbol) -> String {
+    if let Some(kernel) = &upload.writer {
+        return format!(
+            "{}, which stores to `{}`",
+            launches(submitter, kernel),
+            symbol.name
+        );
+    }
     let bytes = count((upload.bytes.end - upload.bytes.start) as usize, "byte");
     let offset = match upload.bytes.start {
         0 => String::new(),
