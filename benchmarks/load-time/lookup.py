@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy
 
@@ -20,12 +21,29 @@ from cbank.example import (
 HELPERS = SOURCE.split('extern "C"')[0]
 
 
-def cupy_module() -> None:
+def report_module(module: Any) -> None:
     import cupy
 
-    words, kernel = cupy.asarray(WORDS), cupy.RawModule(code=SOURCE).get_function("substitute")
+    words, kernel = cupy.asarray(WORDS), module.get_function("substitute")
     arguments = (words, numpy.int32(ROUNDS))
     report(lambda: kernel((BLOCKS,), (THREADS,), arguments), cupy.cuda.Device().synchronize, words.get)
+
+
+def cupy_module(**options: Any) -> None:
+    import cupy
+
+    report_module(cupy.RawModule(code=SOURCE, **options))
+
+
+def driver_link() -> None:
+    import cupy
+    from cuda.core import Program
+
+    cupy.cuda.Device().synchronize()
+    link, module = cupy.cuda.function.LinkState(), cupy.cuda.function.Module()
+    link.add_ptr_data(Program(SOURCE, "c++").compile("ptx").code, "substitute.ptx")
+    module.load(link.complete())
+    report_module(module)
 
 
 def cupy_elementwise() -> None:
@@ -36,13 +54,19 @@ def cupy_elementwise() -> None:
     report(lambda: kernel(ROUNDS, words), cupy.cuda.Device().synchronize, words.get)
 
 
-def cuda_core() -> None:
+def cuda_core(*, is_linked: bool = False) -> None:
     import cupy
-    from cuda.core import Device, LaunchConfig, Program, ProgramOptions, launch
+    from cuda.core import Device, LaunchConfig, Linker, LinkerOptions, Program, ProgramOptions, launch
 
     device = Device()
     device.set_current()
-    code = Program(SOURCE, "c++", ProgramOptions(arch=f"sm_{device.arch}")).compile("cubin")
+    arch = f"sm_{device.arch}"
+    if is_linked:
+        options = ProgramOptions(arch=arch, relocatable_device_code=True)
+        units = [Program(it, "c++", options).compile("ptx") for it in (SOURCE, "__global__ void other() {}")]
+        code = Linker(*units, options=LinkerOptions(arch=arch)).link("cubin")
+    else:
+        code = Program(SOURCE, "c++", ProgramOptions(arch=arch)).compile("cubin")
     words, kernel, stream = cupy.asarray(WORDS), code.get_kernel("substitute"), device.create_stream()
     device.sync()
     shape = LaunchConfig(grid=BLOCKS, block=THREADS)
@@ -70,10 +94,13 @@ def jiterator() -> None:
 WAYS = {
     "cupy": with_cupy,
     "cupy-module": cupy_module,
+    "cupy-linked": lambda: cupy_module(options=("-dc",)),
     "cupy-elementwise": cupy_elementwise,
     "numba": with_numba,
     "numba-without-lto": lambda: with_numba(lto=False),
     "cuda-core": cuda_core,
+    "cuda-core-linked": lambda: cuda_core(is_linked=True),
+    "driver-link": driver_link,
     "pytorch": pytorch,
     "jiterator": jiterator,
 }

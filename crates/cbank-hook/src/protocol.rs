@@ -32,10 +32,13 @@ pub const LINK_START: u64 = 3;
 /// A link has a new input. Words: the process, the handle and the input's type. If cbank answers [`YES`],
 /// the input's bytes follow.
 pub const LINK_INPUT: u64 = 4;
-/// A link has handed out its cubin. Words: the process and the handle. Bytes: nvJitLink itself, and the cubin.
+/// A link has handed out its cubin. Words: the process and the handle. Bytes: the linking library, and the cubin.
 pub const LINKED: u64 = 5;
 /// A link is destroyed. Words: the process and the handle.
 pub const LINK_END: u64 = 6;
+/// The driver has begun a link. Words: the process and the handle. Bytes: the calling library, the JIT options
+/// (`u32`) and their values (words).
+pub const DRIVER_LINK_START: u64 = 7;
 
 /// cbank wants the bytes.
 pub const YES: u64 = 1;

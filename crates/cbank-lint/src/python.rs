@@ -10,18 +10,21 @@ const CUPY_FIX: &str = "pass the table to the kernel as an array argument";
 impl Finding {
     /// Fits the advice to Numba, if that made the kernel or the table.
     pub(crate) fn advise_for_numba(&mut self) {
-        // Numba tags each name with a version, and gives each captured array such a name.
-        let is_numbas = self.kernel.as_ref().is_some_and(|it| it.contains("[abi:v"))
-            || self
-                .table
-                .as_ref()
-                .is_some_and(|it| it.starts_with("_cudapy_cmem"));
-        if is_numbas {
+        if self.is_numbas() {
             self.advise_for_python(NUMBA_FIX);
         }
     }
 
-    /// Fits the advice to a kernel of CuPy's.
+    /// Numba tags each name with a version, and gives each captured array such a name.
+    pub(crate) fn is_numbas(&self) -> bool {
+        self.kernel.as_ref().is_some_and(|it| it.contains("[abi:v"))
+            || self
+                .table
+                .as_ref()
+                .is_some_and(|it| it.starts_with("_cudapy_cmem"))
+    }
+
+    /// Fits the advice to a kernel of CuPy's, or to other CUDA C++ that Python compiles at run time.
     pub fn advise_for_cupy(&mut self) {
         self.advise_for_python(CUPY_FIX);
     }

@@ -1,4 +1,5 @@
-//! Finds what can assemble PTX: each ptxas in a toolkit or a Python environment, and each NVRTC, which has one inside.
+//! Finds what can assemble PTX: each ptxas in a toolkit or a Python environment, and each NVRTC and nvJitLink,
+//! which have one inside.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -39,7 +40,7 @@ impl Assembler {
     /// Those that come with a library of NVIDIA's, in its toolkit or its Python environment.
     pub fn near(library: &Path) -> Vec<Self> {
         let is_site = |it: &&Path| it.ends_with("site-packages") || it.ends_with("dist-packages");
-        let own = library.parent().into_iter().flat_map(nvrtc_in);
+        let own = library.parent().into_iter().flat_map(libraries_in);
         let site = library.ancestors().find(is_site).map(in_site);
         let root = library.ancestors().nth(2).map(in_toolkit);
         own.chain(root.into_iter().chain(site).flatten()).collect()
@@ -86,23 +87,28 @@ pub fn installed(executable: &Path) -> Vec<Assembler> {
 
 fn in_site(site: &Path) -> Vec<Assembler> {
     let roots = named_like(&site.join("nvidia"), "cu").into_iter();
-    let roots = roots.chain([site.join("triton/backends/nvidia")]);
+    let roots = roots.chain(["nvidia/nvjitlink", "triton/backends/nvidia"].map(|it| site.join(it)));
     roots.flat_map(|it| in_toolkit(&it)).collect()
 }
 
 fn in_toolkit(root: &Path) -> Vec<Assembler> {
     let libraries = ["lib", "lib64"]
         .into_iter()
-        .flat_map(|it| nvrtc_in(&root.join(it)));
+        .flat_map(|it| libraries_in(&root.join(it)));
     let ptxas = Assembler::at(Kind::Ptxas, &root.join("bin/ptxas"));
     ptxas.into_iter().chain(libraries).collect()
 }
 
-fn nvrtc_in(folder: &Path) -> Vec<Assembler> {
-    let files = named_like(folder, "libnvrtc.so.").into_iter();
-    files
-        .filter_map(|it| Assembler::at(Kind::Nvrtc, &it))
-        .collect()
+fn libraries_in(folder: &Path) -> Vec<Assembler> {
+    let kinds = [
+        ("libnvrtc.so.", Kind::Nvrtc),
+        ("libnvJitLink.so.", Kind::Linker(Vec::new())),
+    ];
+    let of_kind = |(prefix, kind): (&str, Kind)| {
+        let files = named_like(folder, prefix).into_iter();
+        files.filter_map(move |it| Assembler::at(kind.clone(), &it))
+    };
+    kinds.into_iter().flat_map(of_kind).collect()
 }
 
 fn named_like(folder: &Path, prefix: &str) -> Vec<PathBuf> {

@@ -63,16 +63,16 @@ pub enum Obstacle {
         "it is machine code with no PTX. If Numba or another framework cached it in a run without cbank, clear that cache"
     )]
     NoSource,
-    #[error(
-        "it is linked in a way that cbank cannot repeat, as with several units at run time or with -dlto"
-    )]
+    #[error("it is linked in a way that cbank cannot repeat, as with -dlto")]
     Linked,
     #[error(
         "its PTX does not assemble to its machine code with the flags on record. `cbank nvcc` needs no such proof"
     )]
     NotTheSource,
-    #[error("it needs ptxas {0}. Run `pip install --no-deps '{package}'`, or name one in CBANK_PTXAS", package = pip_package(.0))]
+    #[error("it needs ptxas {0}. Run `pip install --no-deps '{package}'`, or name one in CBANK_PTXAS", package = pip_package("nvidia-cuda-nvcc", .0))]
     NoAssembler(String),
+    #[error("it needs nvJitLink {0}. Run `pip install --no-deps '{package}'`", package = pip_package("nvidia-nvjitlink", .0))]
+    NoLinker(String),
     #[error("it is loaded with CUjit_option {0}, whose effect on the code cannot be checked")]
     JitOption(u32),
     #[error("rewriting it took more than {0} s. CBANK_TIMEOUT sets that limit")]
@@ -106,21 +106,27 @@ impl Obstacle {
     }
 }
 
-fn pip_package(version: &str) -> String {
+fn pip_package(name: &str, version: &str) -> String {
     let parts = Vec::from_iter(version.split('.'));
     let suffix = match parts[0] {
         major @ ("11" | "12") => format!("-cu{major}"),
         _ => String::new(),
     };
     let any_patch = if parts.len() < 3 { ".*" } else { "" };
-    format!("nvidia-cuda-nvcc{suffix}=={version}{any_patch}")
+    format!("{name}{suffix}=={version}{any_patch}")
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn the_package_is_named_as_each_release_names_it() {
-        assert_eq!(super::pip_package("13.0.88"), "nvidia-cuda-nvcc==13.0.88");
-        assert_eq!(super::pip_package("12.4"), "nvidia-cuda-nvcc-cu12==12.4.*");
+        assert_eq!(
+            super::pip_package("nvidia-cuda-nvcc", "13.0.88"),
+            "nvidia-cuda-nvcc==13.0.88"
+        );
+        assert_eq!(
+            super::pip_package("nvidia-cuda-nvcc", "12.4"),
+            "nvidia-cuda-nvcc-cu12==12.4.*"
+        );
     }
 }

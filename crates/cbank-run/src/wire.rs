@@ -32,6 +32,26 @@ pub trait Receive: Read {
         (0..self.word()?).map(|_| self.counted()).collect()
     }
 
+    /// The bytes of an array of numbers.
+    fn numbers<const N: usize, T>(&mut self, read: fn([u8; N]) -> T) -> io::Result<Vec<T>> {
+        Ok(self
+            .counted()?
+            .as_chunks()
+            .0
+            .iter()
+            .copied()
+            .map(read)
+            .collect())
+    }
+
+    /// Each `CUjit_option`, with its value.
+    fn jit_options(&mut self) -> io::Result<Vec<(u32, u32)>> {
+        let keys = self.numbers(u32::from_ne_bytes)?.into_iter();
+        Ok(keys
+            .zip(self.numbers(|it| u64::from_ne_bytes(it) as u32)?)
+            .collect())
+    }
+
     fn path(&mut self) -> io::Result<PathBuf> {
         Ok(OsString::from_vec(self.counted()?).into())
     }

@@ -1,7 +1,7 @@
 //! What `cbank run` gains and costs on unmodified programs. It needs a GPU, and CuPy, numba-cuda and PyTorch.
 //!
 //! `cargo bench -p cbank --bench load_time` runs every part. Name some after `--` to run only those: `workloads`,
-//! `lookups`, `settings`, `stencils`, `start-up` or `launches`.
+//! `lookups`, `settings`, `stencils`, `start-up` or `launches`. `--quick` runs each program fewer times.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -14,10 +14,24 @@ use cbank_testkit::{
 use rayon::prelude::*;
 
 const CBANK: &str = env!("CARGO_BIN_EXE_cbank");
-/// Each program is run this many times, in turn with those that it is compared with, and its median is kept.
-const ROUNDS: usize = 3;
-/// Start-up times vary more than kernel times.
-const START_UP_ROUNDS: usize = 7;
+
+/// How often each program is run, in turn with those that it is compared with. Its median is kept.
+#[derive(Clone, Copy)]
+struct Rounds {
+    /// A program prints the median of its own launches.
+    on_device: usize,
+    /// Times on the host vary more.
+    on_host: usize,
+}
+
+const THOROUGH: Rounds = Rounds {
+    on_device: 3,
+    on_host: 11,
+};
+const QUICK: Rounds = Rounds {
+    on_device: 1,
+    on_host: 5,
+};
 
 type Part = fn(&mut Bench);
 const PARTS: [(&str, Part); 6] = [
@@ -32,16 +46,23 @@ const PARTS: [(&str, Part); 6] = [
 /// A folder with a cache of its own, and whether every target was met so far.
 struct Bench {
     folder: tempfile::TempDir,
+    rounds: Rounds,
     all_met: bool,
 }
 
 fn main() -> ExitCode {
     let names = Vec::from_iter(std::env::args().skip(1).filter(|it| !it.starts_with('-')));
+    let is_quick = std::env::args().any(|it| it == "--quick");
+    let rounds = if is_quick { QUICK } else { THOROUGH };
     let mut all_met = true;
     for (name, part) in PARTS {
         if names.is_empty() || names.iter().any(|it| it == name) {
             let folder = tempfile::tempdir().expect("a temporary folder");
-            let mut bench = Bench { folder, all_met };
+            let mut bench = Bench {
+                folder,
+                rounds,
+                all_met,
+            };
             part(&mut bench);
             all_met = bench.all_met;
         }
@@ -78,6 +99,7 @@ impl Bench {
         std::array::from_fn(|line| {
             let mut values = Vec::from_iter(all.iter().map(|it| it[line]));
             values.sort_by(f64::total_cmp);
+            eprintln!("  {values:.4?} for {}", lines[line]);
             values[rounds / 2]
         })
     }
@@ -85,7 +107,7 @@ impl Bench {
     /// The milliseconds that each program prints. They all have to print the same checksum.
     fn kernel_times<const N: usize>(&self, lines: [&str; N]) -> [f64; N] {
         let mut checksum = None;
-        self.medians(lines, ROUNDS, |mut command| {
+        self.medians(lines, self.rounds.on_device, |mut command| {
             let output = stdout_of(&mut command);
             let field = |name| output.lines().find_map(|it| it.strip_prefix(name));
             let own = field("CHECKSUM ").expect("a checksum").to_owned();
@@ -221,8 +243,8 @@ fn start_up(bench: &mut Bench) {
         ("PyTorch training step", python("training.py", "")),
     ] {
         let lines = [&program, &*format!("cbank run -- {program}")];
-        lines.iter().for_each(|it| _ = run(&mut bench.command(it)));
-        let [plain, under] = bench.medians(lines, START_UP_ROUNDS, |mut command| {
+        run(&mut bench.command(lines[1]));
+        let [plain, under] = bench.medians(lines, bench.rounds.on_host, |mut command| {
             let start = Instant::now();
             run(&mut command);
             start.elapsed().as_secs_f64() * 1e3
@@ -244,7 +266,7 @@ fn launches(bench: &mut Bench) {
         "launches",
     );
     let lines = ["./launches", "cbank run -- ./launches"];
-    let [plain, under] = bench.medians(lines, START_UP_ROUNDS, |mut command| {
+    let [plain, under] = bench.medians(lines, bench.rounds.on_host, |mut command| {
         let output = stdout_of(&mut command);
         output
             .lines()

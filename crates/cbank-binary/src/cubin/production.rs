@@ -44,11 +44,15 @@ impl Cubin<'_> {
     pub fn is_same_code(&self, other: &Cubin) -> bool {
         let (own, others) = (&self.elf.sections, &other.elf.sections);
         // A linker leaves the names of what it dropped in the tables of strings, which moves the other names.
-        let has_same_symbols = self.production().is_linked && self.elf.symbols == other.elf.symbols;
+        let (symbols, other_symbols) = (&self.elf.symbols, &other.elf.symbols);
+        let has_same_symbols = (self.production().is_linked || self.is_relocatable())
+            && symbols.len() == other_symbols.len()
+            && (symbols.iter().zip(other_symbols))
+                .all(|(a, b)| a == b || both_name_ptx(&a.name, &b.name));
         let is_same = |(own, other): (&Section, &Section)| {
             let is_naming =
                 [".shstrtab", ".strtab", ".symtab", ".nv.merc.symtab"].contains(&&*own.name);
-            own.name == other.name
+            (own.name == other.name || both_name_ptx(&own.name, &other.name))
                 && (is_description(&own.name)
                     || is_naming && has_same_symbols
                     || own.is_same(other))
@@ -72,6 +76,13 @@ fn read_note(notes: &[u8]) -> Option<([&str; 3], &[u8])> {
             .ok()
     };
     Some(([text(8)?, text(12)?, text(20)?], rest))
+}
+
+/// With line information, a relocatable unit has a section of its PTX, whose name ends in a hash of the text.
+fn both_name_ptx(name: &str, other: &str) -> bool {
+    [name, other]
+        .iter()
+        .all(|it| it.starts_with(".nv_debug_ptx_txt."))
 }
 
 /// A fatbin's PTX has lost its comments, so the line tables of a cubin made from it differ.

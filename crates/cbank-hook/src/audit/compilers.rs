@@ -1,5 +1,5 @@
-//! Tells cbank what NVRTC and nvJitLink made each cubin from. Their results are never changed, so a
-//! framework's own cache never holds rewritten code.
+//! Tells cbank what NVRTC, nvJitLink and the driver's linker made each cubin from. Their results are never
+//! changed, so a framework's own cache never holds rewritten code.
 
 use core::ffi::{CStr, c_char};
 use core::sync::atomic::AtomicUsize;
@@ -11,7 +11,9 @@ use super::objects::{self, LinkMap};
 use super::stubs::{Call, Function};
 use super::symbols::ask;
 use super::system::{self, Number, Pages, mapped};
-use crate::protocol::{COMPILED, LINK_END, LINK_INPUT, LINK_START, LINKED, MOST_BYTES};
+use crate::protocol::{
+    COMPILED, DRIVER_LINK_START, LINK_END, LINK_INPUT, LINK_START, LINKED, MOST_BYTES,
+};
 
 /// The link map of the NVRTC that was loaded last.
 static NVRTC: AtomicUsize = AtomicUsize::new(0);
@@ -49,8 +51,8 @@ pub fn linker_function(name: &[u8]) -> Option<Function> {
 /// Reports a call that has succeeded.
 pub fn report(call: &Call, function: Function, library: &LinkMap) -> Option<()> {
     let caller = objects::holding(call.return_address);
-    // SAFETY: the arguments are as nvrtc.h and nvJitLink.h declare them, the library has just accepted them,
-    // and the program does not have them back yet.
+    // SAFETY: the arguments are as nvrtc.h, nvJitLink.h and cuda.h declare them, the library has just accepted
+    // them, and the program does not have them back yet.
     let cbank = unsafe {
         match (function, call.arguments) {
             (Function::GetCubin, [program, cubin, ..]) => {
@@ -87,6 +89,13 @@ pub fn report(call: &Call, function: Function, library: &LinkMap) -> Option<()> 
                 }
                 cbank
             }
+            (Function::DriverLinkCreate, [count, keys, values, handle, ..]) => {
+                let cbank = about_link(DRIVER_LINK_START, *(handle as *const usize).as_ref()?)?;
+                cbank.put_path(caller)?;
+                cbank.put(mapped(keys, 4 * count as u32 as usize).unwrap_or_default())?;
+                cbank.put(mapped(values, 8 * count as u32 as usize).unwrap_or_default())?;
+                cbank
+            }
             (Function::LinkAddData, [handle, kind, data, length, ..]) => {
                 let cbank = offer_input(handle, kind)?;
                 cbank.put(mapped(data, length).filter(|_| length <= MOST_BYTES)?)?;
@@ -97,7 +106,10 @@ pub fn report(call: &Call, function: Function, library: &LinkMap) -> Option<()> 
                 cbank.put(system::read_file(CStr::from_ptr(path as _), MOST_BYTES)?.bytes())?;
                 cbank
             }
-            (Function::LinkGetCubin, [handle, cubin, ..]) => {
+            (Function::LinkGetCubin | Function::DriverLinkComplete, [handle, mut cubin, ..]) => {
+                if function == Function::DriverLinkComplete {
+                    cubin = *(cubin as *const usize).as_ref()?;
+                }
                 let cubin = mapped(cubin, 4).filter(|it| it == b"\x7fELF")?;
                 let cbank = about_link(LINKED, handle)?;
                 cbank.put_path(Some(library))?;
@@ -110,10 +122,14 @@ pub fn report(call: &Call, function: Function, library: &LinkMap) -> Option<()> 
     cbank.word().map(drop)
 }
 
-/// Reports a call of `nvJitLinkDestroy` that is yet to be made.
-pub fn report_end(call: &Call) -> Option<()> {
-    // SAFETY: the program lends its argument for the length of the call.
-    let handle = system::number::<8>(unsafe { mapped(call.arguments[0], 8) }?, 0)?;
+/// Reports a call that is yet to be made, if it destroys a link.
+pub fn report_end(call: &Call, function: Function) -> Option<()> {
+    let handle = match function {
+        // SAFETY: the program lends its argument for the length of the call.
+        Function::LinkDestroy => system::number::<8>(unsafe { mapped(call.arguments[0], 8) }?, 0)?,
+        Function::DriverLinkDestroy => call.arguments[0],
+        _ => return None,
+    };
     about_link(LINK_END, handle)?.word().map(drop)
 }
 

@@ -59,9 +59,7 @@ extern "C" fn dispatch(frame: &stubs::Frame) -> c_uint {
         | Function::LoadLibraryFile => driver::load(&call, function, library),
         _ => {
             // The handle is gone after the call.
-            if function == Function::LinkDestroy {
-                compilers::report_end(&call);
-            }
+            compilers::report_end(&call, function);
             let status = call.forward();
             if status == 0 {
                 compilers::report(&call, function, library);

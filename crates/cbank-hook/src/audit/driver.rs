@@ -1,4 +1,4 @@
-//! The driver's functions that load a module, and the one that hands out their addresses.
+//! The driver's functions that load or link a module, and the one that hands out their addresses.
 
 use core::ffi::{CStr, c_uint};
 use core::sync::atomic::AtomicPtr;
@@ -25,6 +25,12 @@ pub fn function(name: &[u8]) -> Option<Function> {
         b"cuModuleLoad" => Function::LoadModuleFile,
         b"cuLibraryLoadData" => Function::LoadLibrary,
         b"cuLibraryLoadFromFile" => Function::LoadLibraryFile,
+        b"cuLinkCreate" | b"cuLinkCreate_v2" => Function::DriverLinkCreate,
+        // Their first parameters are those of nvJitLink's functions.
+        b"cuLinkAddData" | b"cuLinkAddData_v2" => Function::LinkAddData,
+        b"cuLinkAddFile" | b"cuLinkAddFile_v2" => Function::LinkAddFile,
+        b"cuLinkComplete" => Function::DriverLinkComplete,
+        b"cuLinkDestroy" => Function::DriverLinkDestroy,
         _ => return None,
     })
 }

@@ -27,10 +27,13 @@ pub enum Function {
     LinkAddFile,
     LinkGetCubin,
     LinkDestroy,
+    DriverLinkCreate,
+    DriverLinkComplete,
+    DriverLinkDestroy,
 }
 
 impl Function {
-    const ALL: [Self; 12] = [
+    const ALL: [Self; 15] = [
         Self::GetProcAddress,
         Self::LoadModule,
         Self::LoadModuleWithOptions,
@@ -43,6 +46,9 @@ impl Function {
         Self::LinkAddFile,
         Self::LinkGetCubin,
         Self::LinkDestroy,
+        Self::DriverLinkCreate,
+        Self::DriverLinkComplete,
+        Self::DriverLinkDestroy,
     ];
 }
 

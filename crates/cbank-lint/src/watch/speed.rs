@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cbank_binary::{Cubin, EntryKind, demangle};
+use cbank_binary::{Cubin, EntryKind, Fatbin, demangle};
 use cbank_opt::{Block, Options};
 use cbank_text::count;
 use cbank_trace::{Image, TimedKernel, Times};
@@ -38,6 +38,9 @@ pub(super) fn findings(program: &str, times: &Times) -> Vec<Finding> {
         let found = check(program, image, arch, block, |name| {
             kernels.contains_key(name)
         });
+        // A fatbin was built ahead of time, as for an extension module.
+        let is_from_python =
+            program.starts_with("python") && matches!(Fatbin::parse(image), Ok(None));
         for mut finding in found.into_iter().flatten() {
             let is_slow =
                 [Rule::DivergentRead, Rule::UniformSweep, Rule::StackCopy].contains(&finding.rule);
@@ -48,6 +51,7 @@ pub(super) fn findings(program: &str, times: &Times) -> Vec<Finding> {
                 .filter(|_| is_slow)
             {
                 rank(&mut finding, kernel, kernel.nanoseconds() / total, block);
+                advise(&mut finding, is_from_python);
                 findings.push(finding);
             }
         }
@@ -102,8 +106,15 @@ fn rank(finding: &mut Finding, kernel: &TimedKernel, share: f64, [x, y, z]: [u32
         "this kernel took {percent:.1}% of the GPU's time: {milliseconds:.3} ms in {launches}, with blocks of {x},{y},{z}"
     );
     finding.notes.insert(0, time);
-    if finding.is_from_machine_code {
-        (finding.fixes).push("or build it with `cbank nvcc`: `cbank check` on its source tells what that would change".into());
-    }
     (finding.severity, finding.time_share) = (Severity::Note, Some(share));
+}
+
+fn advise(finding: &mut Finding, is_from_python: bool) {
+    match () {
+        // The report fits the advice to Numba.
+        () if finding.is_numbas() => {}
+        () if is_from_python => finding.advise_for_cupy(),
+        () if finding.is_from_machine_code => (finding.fixes).push("or build it with `cbank nvcc`: `cbank check` on its source tells what that would change".into()),
+        () => {}
+    }
 }

@@ -28,7 +28,6 @@ const HARMLESS_OPTIONS: [u32; 9] = [2, 3, 4, 5, 6, 8, 12, 13, 34];
 
 pub struct Server {
     pub rewriter: Rewriter,
-
     summary: Mutex<Summary>,
     executable: PathBuf,
     named_ptxas: Option<Assembler>,
@@ -41,7 +40,6 @@ impl Server {
     pub fn new(rewriter: Rewriter, executable: PathBuf, named_ptxas: Option<Assembler>) -> Self {
         Self {
             rewriter,
-
             summary: Mutex::default(),
             executable,
             named_ptxas,
@@ -78,9 +76,9 @@ impl Server {
 
     fn load(&self, input: &mut Input) -> io::Result<()> {
         let [caller, file, nvrtc] = [input.path()?, input.path()?, input.path()?];
-        let architectures = numbers(&input.counted()?, u64::from_ne_bytes);
-        let keys = numbers(&input.counted()?, u32::from_ne_bytes);
-        let values = numbers(&input.counted()?, u64::from_ne_bytes);
+        let architectures = input.numbers(u64::from_ne_bytes)?;
+        let mut jit_options = input.jit_options()?;
+        jit_options.retain(|it| !HARMLESS_OPTIONS.contains(&it.0));
         let (driver_version, oldest_ptx) = (input.word()?, input.word()?);
         let file = Some(file.as_path()).filter(|it| *it != Path::new(""));
 
@@ -91,7 +89,6 @@ impl Server {
             .find(|it| is_nvidias(it));
         let obstacle = match oldest_ptx {
             _ if nvidias.is_some() => Some(Obstacle::Nvidia),
-
             oldest if oldest == NO_PTX || oldest > newest => Some(Obstacle::NoPtx),
             _ => None,
         };
@@ -103,7 +100,8 @@ impl Server {
         }
 
         input.get_mut().put_word(YES)?;
-        let options = keys.into_iter().zip(values.into_iter().map(|it| it as u32));
+        let (linkers, assemblers) =
+            (self.assemblers(nvrtc).into_iter()).partition(|it| matches!(it.kind, Kind::Linker(_)));
         let job = Job {
             image: input.counted()?,
             units: input.list()?,
@@ -115,11 +113,10 @@ impl Server {
                     .map(|&it| it as u32))
                 .collect(),
                 driver_version,
-                jit_options: options
-                    .filter(|it| !HARMLESS_OPTIONS.contains(&it.0))
-                    .collect(),
+                jit_options,
                 is_jit_forced: env::var_os("CUDA_FORCE_PTX_JIT").is_some_and(|it| it == "1"),
-                assemblers: self.assemblers(nvrtc),
+                assemblers,
+                linkers,
             },
         };
         let (identity, verdict) = self.rewriter.verdict(job)?;
@@ -138,9 +135,6 @@ impl Server {
 
     /// Programs come first, since NVRTC takes longer to start.
     fn assemblers(&self, nvrtc: PathBuf) -> Vec<Assembler> {
-        if let Some(ptxas) = &self.named_ptxas {
-            return vec![ptxas.clone()];
-        }
         let find = |nvrtc: &PathBuf| {
             let installed =
                 (self.installed).get_or_init(|| assemblers::installed(&self.executable));
@@ -155,6 +149,10 @@ impl Server {
                     all.push(found);
                 }
             }
+            if let Some(ptxas) = &self.named_ptxas {
+                all.retain(|it| matches!(it.kind, Kind::Linker(_)));
+                all.push(ptxas.clone());
+            }
             all.sort_by_key(|it| it.kind != Kind::Ptxas);
             all
         };
@@ -163,8 +161,4 @@ impl Server {
             .or_insert_with_key(find)
             .clone()
     }
-}
-
-fn numbers<const N: usize, T>(bytes: &[u8], read: fn([u8; N]) -> T) -> Vec<T> {
-    bytes.as_chunks().0.iter().copied().map(read).collect()
 }

@@ -8,11 +8,6 @@ use std::ptr::{null, null_mut};
 use anyhow::{Context, Result, ensure};
 use libloading::Library;
 
-use crate::job::Link;
-
-/// `NVJITLINK_INPUT_PTX`.
-pub const PTX_INPUT: u32 = 2;
-
 type Handle = *mut c_void;
 type Words = *const *const c_char;
 
@@ -119,17 +114,4 @@ fn c_strings(words: &[String]) -> Result<(Vec<CString>, Vec<*const c_char>)> {
         .collect::<Result<_, _>>()?;
     let pointers = texts.iter().map(|it| it.as_ptr()).collect();
     Ok((texts, pointers))
-}
-
-/// The PTX that link-time optimization made. There is none unless all the inputs are LTO IR.
-pub fn optimized_ptx(link: &Link, inputs: &[Vec<u8>]) -> Result<Option<Vec<u8>>> {
-    let inputs = Vec::from_iter(
-        link.kinds
-            .iter()
-            .copied()
-            .zip(inputs.iter().map(Vec::as_slice)),
-    );
-    let options = [&link.options[..], &["-ptx".into(), "-no-cache".into()]].concat();
-    let linker = Compiler::open(&link.library)?;
-    Ok(linker.link(&options, &inputs, "nvJitLinkGetLinkedPtx")?.0)
 }

@@ -3,6 +3,9 @@
 use anyhow::{Result, bail};
 use cbank_binary::Arch;
 
+use crate::job::jit_option::{
+    CACHE_MODE, DEBUG_INFO, FALLBACK_STRATEGY, MAX_REGISTERS, OPTIMIZATION_LEVEL, TARGET,
+};
 use crate::verdict::Obstacle;
 
 /// One word for each flag, with its value after a `=`, which is the only form that NVRTC passes on.
@@ -26,20 +29,29 @@ pub fn for_target(recorded: &str, arch: Arch) -> Vec<String> {
     flags
 }
 
-/// The flags that do what these `CUjit_option`s do.
-pub fn of_jit_options(options: &[(u32, u32)]) -> Result<String> {
-    const MAX_REGISTERS: u32 = 0;
-    const OPTIMIZATION_LEVEL: u32 = 7;
-    const DEBUG_INFO: u32 = 11;
-    const CACHE_MODE: u32 = 14;
+/// The flags that do what these `CUjit_option`s do on these GPUs.
+pub fn of_jit_options(options: &[(u32, u32)], gpus: &[u32]) -> Result<String> {
     let flag = |&option: &(u32, u32)| {
         Ok(match option {
-            (MAX_REGISTERS | DEBUG_INFO | CACHE_MODE, 0) | (OPTIMIZATION_LEVEL, 4) => String::new(),
+            (MAX_REGISTERS | FALLBACK_STRATEGY | DEBUG_INFO | CACHE_MODE, 0)
+            | (OPTIMIZATION_LEVEL, 4) => String::new(),
+            (TARGET, gpu) if gpus == [gpu] => String::new(),
             (MAX_REGISTERS, count) => format!(" -maxrregcount={count}"),
             (key, _) => bail!(Obstacle::JitOption(key)),
         })
     };
     options.iter().map(flag).collect()
+}
+
+/// The flags with which nvJitLink assembles PTX, when it has these options.
+pub fn of_link(options: &[String], arch: Arch) -> Vec<String> {
+    let is_for_ptxas =
+        |it: &&str| matches!(*it, "-g" | "-lineinfo" | "-O0") || it.starts_with("-maxrregcount=");
+    let flags = options.iter().filter_map(|it| {
+        it.strip_prefix("-Xptxas=")
+            .or(Some(&**it).filter(is_for_ptxas))
+    });
+    for_target(&Vec::from_iter(flags.chain(["-c"])).join(" "), arch)
 }
 
 #[cfg(test)]

@@ -12,7 +12,7 @@ use cbank_compile::toolkit::PtxasRuns;
 use object::Endianness;
 use object::read::elf::ElfFile64;
 
-use super::parts::Part;
+use super::parts::{Code, Part};
 use super::stand_in;
 use crate::assemblers::{Assembler, Kind};
 use crate::verdict::Obstacle;
@@ -104,13 +104,18 @@ pub fn read_cubin(path: &Path) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// The assembler that makes the part's own machine code of its untouched PTX. Where the driver compiles the
-/// PTX, that is the source by definition, and the assembler has to be of the driver's release.
-pub fn prove(part: &Part, driver_version: u64) -> Result<Ptxas> {
-    let cubin = part.cubin.as_deref().map(Cubin::parse).transpose()?;
-    let version = match &cubin {
-        Some(cubin) => cubin.production().version.context(Obstacle::NotTheSource)?,
-        None => format!("{}.{}", driver_version / 1000, driver_version % 1000 / 10),
+/// The assembler that makes the part's own machine code of its untouched PTX. Where the driver or a linker compiles
+/// the PTX, that is the source by definition, and the assembler has to be of the same release.
+pub fn prove(part: &Part) -> Result<Ptxas> {
+    let (version, cubin) = match &part.code {
+        Code::Cubin(bytes) => {
+            let cubin = Cubin::parse(bytes)?;
+            (
+                cubin.production().version.context(Obstacle::NotTheSource)?,
+                Some(cubin),
+            )
+        }
+        Code::MadeBy(release) => (release.clone(), None),
     };
     let release = Vec::from_iter(version.split('.').take(2)).join(".");
     let mut failure = anyhow::Error::new(Obstacle::NoAssembler(version.clone()));

@@ -6,6 +6,7 @@ mod flags;
 mod gate;
 mod parts;
 mod rewrite;
+mod run_time_link;
 mod stand_in;
 
 use std::ffi::OsString;

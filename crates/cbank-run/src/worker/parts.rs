@@ -8,19 +8,24 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use cbank_binary::{Arch, Binary, Cubin, Entry, EntryKind, Fatbin};
 
-use super::compilers::{self, PTX_INPUT};
 use super::flags;
 use crate::assemblers::{Assembler, Kind};
-use crate::job::{Compilation, Link, Load, Source};
+use crate::job::{Compilation, Load, Source};
 use crate::verdict::Obstacle;
 
-/// One cubin, or one PTX text that the driver will compile.
+/// The machine code of a part.
+pub enum Code {
+    Cubin(Vec<u8>),
+    /// The driver or a linker makes it, and is of this CUDA release, such as `13.0`.
+    MadeBy(String),
+}
+
+/// One cubin, or one PTX text that the driver or a linker compiles.
 pub struct Part {
-    /// Its place among a fatbin's entries.
+    /// Its place among a fatbin's entries or a link's inputs.
     pub entry: usize,
     pub ptx: String,
-    /// The machine code, unless the driver makes that.
-    pub cubin: Option<Vec<u8>>,
+    pub code: Code,
     pub is_relocatable: bool,
     /// The flags of ptxas, for each GPU that gets different code of it.
     pub targets: Vec<Vec<String>>,
@@ -83,40 +88,41 @@ pub fn of_cubin_in(fatbin: &Fatbin, entry: usize, load: &Load) -> Result<Option<
     newest(fatbin, EntryKind::Ptx, suits).map(part).transpose()
 }
 
-/// For a bare cubin, with what it was made from, or for PTX.
+/// For PTX, or for a bare cubin of NVRTC's, with what it was made from.
 pub fn of_module(image: &[u8], source: Option<&Source>, load: &Load) -> Result<Part> {
     let binary = Binary::parse(image)?;
     let module = &binary.units[0].entries[0];
     if binary.is_ptx {
         return compiled_by_driver(module, "", load);
     }
-    let Source { compiler, inputs } = source.context(Obstacle::NoSource)?;
-    let (library, ptx) = match (compiler, &inputs[..]) {
+    let source = source.context(Obstacle::NoSource)?;
+    match (&source.compiler, &source.inputs[..]) {
         (Compilation::ForNvidia, _) => bail!(Obstacle::Nvidia),
-        (Compilation::Nvrtc(library), [ptx]) => (library, ptx.clone()),
-        (Compilation::Link(link), [ptx]) if link.kinds == [PTX_INPUT] => {
-            return linked(link, ptx, module);
-        }
-        (Compilation::Link(link), _) => (
-            &link.library,
-            compilers::optimized_ptx(link, inputs)?.context(Obstacle::Linked)?,
-        ),
+        (Compilation::Nvrtc(library), [ptx]) => made_by(library, ptx, module, load),
         _ => bail!(Obstacle::NoSource),
-    };
-    let mut part = assembled(text(&ptx)?, module, "", load)?;
-    // The cubin may come from a framework's cache, in a process that has loaded no compiler.
-    part.assemblers.extend(others_near(library, load));
-    Ok(part)
+    }
 }
 
-fn others_near(library: &Path, load: &Load) -> Vec<Assembler> {
+/// For a cubin that NVRTC or nvJitLink assembled of this PTX.
+pub fn made_by(library: &Path, ptx: &[u8], cubin: &Entry, load: &Load) -> Result<Part> {
+    Ok(Part {
+        assemblers: assemblers_for(library, load),
+        ..assembled(text(ptx)?, cubin, "", load)?
+    })
+}
+
+/// The cubin may come from a framework's cache, in a process that has loaded no compiler. So those near the
+/// library that made it count too.
+pub fn assemblers_for(library: &Path, load: &Load) -> Vec<Assembler> {
     let is_open = !crate::assemblers::named().is_ok_and(|it| it.is_some());
-    let near = Assembler::near(library).into_iter();
-    near.filter(|it| is_open && !load.assemblers.contains(it))
-        .collect()
+    let is_new = |it: &Assembler| {
+        is_open && !matches!(it.kind, Kind::Linker(_)) && !load.assemblers.contains(it)
+    };
+    let near = Assembler::near(library).into_iter().filter(is_new);
+    load.assemblers.iter().cloned().chain(near).collect()
 }
 
-fn text(ptx: &[u8]) -> Result<String> {
+pub fn text(ptx: &[u8]) -> Result<String> {
     Ok(str::from_utf8(ptx)?.trim_end_matches('\0').to_owned())
 }
 
@@ -140,28 +146,14 @@ fn assembled(ptx: String, cubin: &Entry, flags_of_ptx: &str, load: &Load) -> Res
         ptx,
         targets: vec![flags::for_target(recorded, cubin.arch())],
         is_relocatable: parsed.is_relocatable(),
-        cubin: Some(bytes),
+        code: Code::Cubin(bytes),
         assemblers: load.assemblers.clone(),
     })
 }
 
-/// nvJitLink assembles PTX as relocatable code, so only the same link gives that cubin again.
-fn linked(link: &Link, ptx: &[u8], cubin: &Entry) -> Result<Part> {
-    Ok(Part {
-        entry: 0,
-        ptx: text(ptx)?,
-        cubin: Some(cubin.bytes()?.into_owned()),
-        is_relocatable: false,
-        targets: vec![Vec::new()],
-        assemblers: Vec::from_iter(Assembler::at(
-            Kind::Linker(link.options.clone()),
-            &link.library,
-        )),
-    })
-}
-
 fn compiled_by_driver(ptx: &Entry, recorded: &str, load: &Load) -> Result<Part> {
-    let recorded = recorded.to_owned() + &flags::of_jit_options(&load.jit_options)?;
+    let recorded =
+        recorded.to_owned() + &flags::of_jit_options(&load.jit_options, &load.architectures)?;
     let target = |&gpu: &u32| {
         let mut arch = ptx.arch();
         arch.number = gpu;
@@ -176,7 +168,7 @@ fn compiled_by_driver(ptx: &Entry, recorded: &str, load: &Load) -> Result<Part> 
     Ok(Part {
         entry: 0,
         ptx: ptx.text()?,
-        cubin: None,
+        code: Code::MadeBy(load.driver_release()),
         is_relocatable: false,
         targets,
         assemblers: load.assemblers.clone(),

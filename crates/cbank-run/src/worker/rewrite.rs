@@ -13,8 +13,9 @@ use cbank_opt::{Decision, Plan};
 
 use super::device_link::DeviceLink;
 use super::gate;
-use super::parts::{self, Part};
-use crate::job::{Job, Setup, Source};
+use super::parts::{self, Code, Part};
+use super::run_time_link::{self, Linked};
+use crate::job::{Compilation, Job, Setup, Source};
 use crate::ownership::{holds_nvidias, is_nvidias_kernel};
 use crate::verdict::{Obstacle, Report, Verdict};
 
@@ -67,9 +68,7 @@ impl Rewrite<'_> {
     fn image(&mut self, source: Option<&Source>) -> Result<Vec<u8>> {
         let Job { image, units, load } = self.job;
         let Some(fatbin) = Fatbin::parse(image)? else {
-            return Ok(self
-                .part(&parts::of_module(image, source, load)?)?
-                .unwrap_or_default());
+            return self.module(source);
         };
         let mut entries = Vec::new();
         if units.is_empty() {
@@ -89,6 +88,30 @@ impl Rewrite<'_> {
         } else {
             fatbin.with(&entries)
         })
+    }
+
+    /// For PTX or a bare cubin.
+    fn module(&mut self, source: Option<&Source>) -> Result<Vec<u8>> {
+        let Job { image, load, .. } = self.job;
+        let linked = match source {
+            Some(
+                source @ Source {
+                    compiler: Compilation::Link(link),
+                    ..
+                },
+            ) => run_time_link::read(image, link, source, load)?,
+            _ => Linked::Whole(parts::of_module(image, source, load)?),
+        };
+        let link = match linked {
+            Linked::Whole(part) => return Ok(self.part(&part)?.unwrap_or_default()),
+            Linked::Units(link) => link,
+        };
+        let units = self.parts(&link.parts)?;
+        if units.is_empty() && self.compiled.is_none() {
+            return Ok(Vec::new());
+        }
+        let cubin = link.with(&units)?;
+        Ok(if units.is_empty() { Vec::new() } else { cubin })
     }
 
     fn parts(&mut self, parts: &[Part]) -> Result<Replacements> {
@@ -127,7 +150,7 @@ impl Rewrite<'_> {
             || file.is_some_and(holds_nvidias);
         ensure!(!is_nvidias, Obstacle::Nvidia);
 
-        let ptxas = gate::prove(part, self.job.load.driver_version)?;
+        let ptxas = gate::prove(part)?;
         let Compiled {
             ptx,
             plan,
@@ -137,8 +160,8 @@ impl Rewrite<'_> {
         if let Some(fallback) = warnings.into_iter().next() {
             bail!("the rewrite could not be validated: {fallback}");
         }
-        let contents = match (&ptx, &part.cubin) {
-            (Some(ptx), Some(_)) => Some(ptxas.assemble(ptx, &part.targets[0])?),
+        let contents = match (&ptx, &part.code) {
+            (Some(ptx), Code::Cubin(_)) => Some(ptxas.assemble(ptx, &part.targets[0])?),
             (ptx, _) => ptx.clone().map(String::into_bytes),
         };
         let basis = match usage.is_some_and(|it| it.matched_a_kernel()) && ptx.is_some() {

@@ -10,8 +10,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 
-use super::compilers::{Compiler, Made, PTX_INPUT};
+use super::compilers::{Compiler, Made};
 use crate::assemblers::{Assembler, Kind};
+use crate::job::input_kind;
 
 pub const ROLE: &str = "--as-ptxas";
 
@@ -48,7 +49,11 @@ pub fn run(assembler: &OsStr, words: &[OsString]) -> Result<ExitCode> {
                     .chain(more.chain(["-no-cache"]).map(String::from)),
             );
             let ptx = [fs::read(input)?, vec![0]].concat();
-            compiler.link(&options, &[(PTX_INPUT, &ptx)], "nvJitLinkGetLinkedCubin")?
+            compiler.link(
+                &options,
+                &[(input_kind::PTX, &ptx)],
+                "nvJitLinkGetLinkedCubin",
+            )?
         }
         _ => {
             // In a wheel, NVRTC finds this library only if it is loaded already.

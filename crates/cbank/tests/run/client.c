@@ -13,6 +13,7 @@
 
 int cuModuleLoad(), cuModuleLoadData(), cuModuleLoadDataEx(), cuModuleLoadFatBinary();
 int cuLibraryLoadData(), cuLibraryLoadFromFile(), cuGetProcAddress_v2();
+int cuLinkCreate_v2(), cuLinkAddData_v2(), cuLinkAddFile_v2(), cuLinkComplete(), cuLinkDestroy();
 typedef int (*Function)();
 
 static void *handle;
@@ -48,6 +49,19 @@ static int as_the_runtime(const void *fatbin, const void *units) {
 
 static int with_option(const char *image, int option, intptr_t value) {
   return cuModuleLoadDataEx(&handle, image, 1, &option, &value);
+}
+
+// It links PTX with a limit of 24 registers, and with a library if one is named.
+static int linked(const char *ptx, const char *library) {
+  enum { kPtx = 1, kLibrary = 4 };
+  int most_registers = 0;
+  intptr_t count = 24;
+  void *link, *cubin;
+  size_t size;
+  return cuLinkCreate_v2(1, &most_registers, &count, &link) ||
+         cuLinkAddData_v2(link, kPtx, ptx, strlen(ptx) + 1, "", 0, NULL, NULL) ||
+         (library && cuLinkAddFile_v2(link, kLibrary, library, 0, NULL, NULL)) ||
+         cuLinkComplete(link, &cubin, &size) || cuModuleLoadData(&handle, cubin) || cuLinkDestroy(link);
 }
 
 static void *on_thread(void *image) { return (void *)(intptr_t)cuModuleLoadData(&handle, image); }
@@ -91,6 +105,9 @@ int load(const char *way, const char *path) {
   WAY("logged", with_option(image, 4, 100));
   WAY("40-registers", with_option(image, 0, 40));
   WAY("unoptimized", with_option(image, 7, 0));
+  WAY("targeted", with_option(image, 9, 90));
+  WAY("linked", linked(image, NULL));
+  WAY("linked-with-library", linked(image, "library.a"));
   WAY("library", cuLibraryLoadData(&handle, image, NULL, NULL, 0, NULL, NULL, 0));
   WAY("library-file", cuLibraryLoadFromFile(&handle, path, NULL, NULL, 0, NULL, NULL, 0));
   WAY("dlsym", ((Function)dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuModuleLoadData"))(&handle, image));

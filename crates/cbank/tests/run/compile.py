@@ -10,7 +10,8 @@ from pathlib import Path
 folder, way, *options = sys.argv[1:]
 ctypes.CDLL(f"{folder}/libnvrtc-builtins.so.13.0")
 nvrtc, linker = (ctypes.CDLL(f"{folder}/lib{name}.so.13") for name in ("nvrtc", "nvJitLink"))
-PTX, LTO_IR = 2, 3
+CUBIN, PTX, LTO_IR = 1, 2, 3
+FILES = {".ptx": PTX, ".fatbin": 4, ".a": 6}
 
 
 def call(library, name, *arguments):
@@ -52,7 +53,16 @@ if way == "nvrtc":
 elif way == "lto":
     made = link(["-lto", *options], [(LTO_IR, compile_to("LTOIR", ["-arch=compute_90", "-dlto"]))])
 else:
-    sources = [None, b"__global__ void other() {}"][: 2 if way == "two-units" else 1]
-    made = link(options, [(PTX, compile_to("PTX", ["-arch=compute_90"], source)) for source in sources])
+    # Each word of the way is an input: a file, or a form of kernel.cu and then of other.cu.
+    forms = {"ptx": (PTX, "PTX", []), "cubin": (CUBIN, "CUBIN", []), "ir": (LTO_IR, "LTOIR", ["-dlto"])}
+    inputs = []
+    for word, source in zip(way.split("+"), ["kernel.cu", "other.cu"], strict=False):
+        if word in forms:
+            kind, form, flags = forms[word]
+            flags = ["-arch=sm_90", *flags, *["-rdc=true"] * ("+" in way)]
+            inputs.append((kind, compile_to(form, flags, Path(source).read_bytes())))
+        else:
+            inputs.append((FILES[Path(word).suffix], Path(word).read_bytes()))
+    made = link(options, inputs)
 Path("made.cubin").write_bytes(made)
 call(ctypes.CDLL("./libcuda.so.1"), "cuModuleLoadData", ctypes.byref(ctypes.c_void_p()), made)

@@ -81,6 +81,17 @@ static int load_library(void **library, const void *image, int *jit_options, voi
 }
 int cuLibraryLoadData() __attribute__((alias("load_library")));
 
+// Every link gives made.cubin.
+int cuLinkCreate_v2(unsigned count, int *options, void **values, void **link) { return *link = malloc(1), 0; }
+int cuLinkAddData_v2() { return 0; }
+int cuLinkAddFile_v2() { return 0; }
+int cuLinkDestroy(void *link) { return free(link), 0; }
+
+int cuLinkComplete(void *link, void **cubin, size_t *size) {
+  *cubin = malloc(1 << 24);
+  return *size = fread(*cubin, 1, 1 << 24, fopen("made.cubin", "r")), 0;
+}
+
 // It hands out an address that no symbol gives, and for CUDA 14 a function with other parameters.
 static int load_library_of_14(const void *image) { return load(image); }
 static int get_address(const char *name, void **address, int version, uint64_t flags, int *status) {

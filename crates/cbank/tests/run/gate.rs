@@ -107,6 +107,16 @@ fn ptx_that_the_driver_compiles_stays_ptx() {
         scene.load("40-registers kernel.ptx", &[]).are_rewritten(),
         [true]
     );
+    assert_eq!(
+        scene.load("targeted kernel.ptx", &[]).are_rewritten(),
+        [true]
+    );
+    assert_left(
+        &scene,
+        ("targeted", "kernel.ptx"),
+        &[("MOCK_GPUS", "100")],
+        "CUjit_option 9",
+    );
     assert_left(&scene, ("unoptimized", "kernel.ptx"), &[], "CUjit_option 7");
     let remedy = "ptxas 12.4. Run `pip install --no-deps 'nvidia-cuda-nvcc-cu12==12.4.*'`";
     assert_left(
@@ -237,6 +247,12 @@ fn a_separately_compiled_program_is_linked_again_only_if_that_gives_its_code() {
         code(&scene.read("plain/app_dlink.sm_90.cubin"))
     );
 
+    build("nvcc -lineinfo", "lines", UNITS[1]);
+    scene.build("cp", "lines/1.fatbin lines/2.fatbin .");
+    let ran = scene.load("device-linked lines/app_dlink.fatbin", &[]);
+    assert_eq!(ran.are_rewritten(), [true], "{}", ran.errors);
+
+    scene.build("cp", "plain/1.fatbin plain/2.fatbin .");
     build("nvcc", "other", &UNITS[1].replace("at & 255", "at & 127"));
     assert_left(
         &scene,

@@ -93,10 +93,13 @@ fn each_python_framework_is_rewritten_and_keeps_its_result() {
     let ways = [
         "cupy",
         "cupy-module",
+        "cupy-linked",
         "cupy-elementwise",
         "numba",
         "numba-without-lto",
         "cuda-core",
+        "cuda-core-linked",
+        "driver-link",
         "pytorch",
         "jiterator",
     ];

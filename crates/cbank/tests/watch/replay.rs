@@ -54,6 +54,41 @@ fn a_report_tells_who_did_what_in_what_order() {
 }
 
 #[test]
+fn a_kernel_that_python_compiled_is_told_of_cbank_run() {
+    let advice = |program: &str, is_fatbin: bool| {
+        let recorded = trace("slow-kernels");
+        let events = Reader::new(&recorded[..]).unwrap().map(|event| {
+            Ok(match event? {
+                Event::Process { id, .. } => Event::Process {
+                    id,
+                    program: program.into(),
+                },
+                Event::Module { module, image } if !is_fatbin => {
+                    let cubin = cbank_trace::Image::new(&image, 90).unwrap().running;
+                    Event::Module {
+                        module,
+                        image: cubin.bytes().unwrap().into(),
+                    }
+                }
+                other => other,
+            })
+        });
+        cbank_lint::check_trace("trace", events)
+            .unwrap()
+            .to_text(false, |_| None)
+    };
+    let text = advice("python3.12", false);
+    assert_has(&text, &["as an array argument", "`cbank run`"]);
+    assert!(
+        !text.contains("cbank nvcc") && !text.contains("__device__"),
+        "{text}"
+    );
+    for text in [advice("python3.12", true), advice("app", false)] {
+        assert_has(&text, &["`__device__`", "`cbank nvcc`"]);
+    }
+}
+
+#[test]
 fn json_and_sarif_hold_the_summary() {
     let parse =
         |flags| serde_json::from_str::<Value>(&replay(&trace("shared-symbol"), flags).1).unwrap();
