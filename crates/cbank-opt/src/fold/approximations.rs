@@ -3,6 +3,8 @@
 //! That happens where it unrolls a loop or looks into a call. Its result then has the host's bits, and
 //! nothing makes ptxas do the same in a folded body.
 
+use std::collections::BTreeSet;
+
 use cbank_analysis::proof::Constants;
 use cbank_analysis::{FunctionId, Program};
 use rustc_hash::FxHashSet;
@@ -23,8 +25,10 @@ pub(super) fn evaluated_by_ptxas(
     before: &[Machine],
 ) -> Option<u32> {
     let body = program.body(function);
-    let (is_literal, may_be_constant) =
-        (is_literal(body), may_be_constant(body, function == kernel));
+    let (is_literal, may_be_constant) = (
+        is_literal(body),
+        may_be_constant(body, function == kernel, &BTreeSet::new()),
+    );
     let instructions = body.code.instructions.iter().enumerate();
     let suspects = Vec::from_iter(instructions.filter_map(|(at, instruction)| {
         let register = instruction.operands.last()?.register()?;

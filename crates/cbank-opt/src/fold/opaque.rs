@@ -4,8 +4,10 @@
 //! GPU's. It has its own answer for a division by zero too. So where such an operand may have become a
 //! constant, it is combined with a zero that ptxas cannot see through. That costs one instruction.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
+use cbank_analysis::Body;
 use cbank_analysis::proof::{IntegerType, Interval};
 use cbank_ptx::{Edits, Instruction, InstructionId, Operand, Register, Space, Symbol, Term, Value};
 use rustc_hash::FxHashSet;
@@ -28,7 +30,22 @@ pub(super) fn hide_constants(
     edits: &mut Edits,
 ) {
     let code = &stage.body.code;
-    let may_be_constant = may_be_constant(stage.body, stage.function.is_kernel);
+    let starts = starting_values(stage, literals);
+    let may_be_constant = may_be_constant(stage.body, stage.function.is_kernel, &starts);
+    let mut zeros = Zeros::default();
+    for &at in &starts {
+        let instruction = &code.instructions[at];
+        let register = instruction.written().next().expect("it is a move");
+        let (width, name) = (
+            8 * code.register_bytes(register),
+            code.register_name(register),
+        );
+        let zero = zeros.name(1, width);
+        edits.insert(
+            instruction.span.end,
+            format!(" xor.b{width} {name}, {name}, {zero};"),
+        );
+    }
     let open_products = holds_open_product(stage.body);
     for (at, instruction) in code.instructions.iter().enumerate() {
         let line = stage.input_line(instruction);
@@ -48,34 +65,23 @@ pub(super) fn hide_constants(
             continue;
         }
         let mut setup = Lines::default();
-        emit!(
-            setup,
-            "{{ .reg .b16 %cbank_zero16; .reg .b32 %cbank_zero32; .reg .b64 %cbank_zero64;"
-        );
+        emit!(setup, "{{");
         for index in hidden {
-            // No GPU has 2^28 multiprocessors. Each register has a zero of its own, or ptxas would take `min(a, b)`
-            // for `a` where the two hold the same NaN.
-            emit!(setup, "mov.u32 %cbank_zero32, %nsmid;");
+            // Each register has a zero of its own, or ptxas would take `min(a, b)` for `a` where the two hold the same NaN.
             let operand = &instruction.operands[index];
             let first = (1..index)
                 .find(|&it| instruction.operands[it] == *operand)
                 .unwrap_or(index);
-            emit!(
-                setup,
-                "shr.u32 %cbank_zero32, %cbank_zero32, {};",
-                32 - first
-            );
-            emit!(setup, "cvt.u16.u32 %cbank_zero16, %cbank_zero32;");
-            emit!(setup, "cvt.u64.u32 %cbank_zero64, %cbank_zero32;");
             let mut hide = |position: usize, register: Register| {
                 let (width, name) = (
                     8 * code.register_bytes(register),
                     code.register_name(register),
                 );
                 let copy = format!("%cbank_opaque{index}_{position}");
+                let zero = zeros.name(first, width);
                 emit!(
                     setup,
-                    ".reg .b{width} {copy}; xor.b{width} {copy}, {name}, %cbank_zero{width};"
+                    ".reg .b{width} {copy}; xor.b{width} {copy}, {name}, {zero};"
                 );
                 copy
             };
@@ -101,6 +107,91 @@ pub(super) fn hide_constants(
         edits.insert(instruction.span.start, setup.on_one_line());
         edits.insert(instruction.span.end, " }");
     }
+    zeros.declare(stage, edits);
+}
+
+/// The zeros that a function uses, each by its number and its width. They are made once, at its start, so
+/// that ptxas can share a hidden constant and take it out of loops.
+#[derive(Default)]
+struct Zeros(BTreeSet<(usize, u32)>);
+
+impl Zeros {
+    fn name(&mut self, number: usize, width: u32) -> String {
+        self.0.insert((number, width));
+        format!("%cbank_zero{number}_{width}")
+    }
+
+    fn declare(self, stage: &Stage, edits: &mut Edits) {
+        if self.0.is_empty() {
+            return;
+        }
+        let mut code = Lines::default();
+        // No GPU has 2^28 multiprocessors.
+        emit!(
+            code,
+            ".reg .b32 %cbank_sms, %cbank_zero; mov.u32 %cbank_sms, %nsmid;"
+        );
+        for (number, width) in self.0 {
+            let name = format!("%cbank_zero{number}_{width}");
+            emit!(code, "shr.u32 %cbank_zero, %cbank_sms, {};", 32 - number);
+            emit!(
+                code,
+                ".reg .b{width} {name}; cvt.u{width}.u32 {name}, %cbank_zero;"
+            );
+        }
+        let body = stage.function.body.expect("a draft has a body");
+        let after = stage.function.after_declarations();
+        edits.insert(
+            after.map_or(body.start + 1, |it| it.start),
+            code.on_one_line(),
+        );
+    }
+}
+
+/// The moves that start a running minimum or maximum with a number. Hiding that one constant spares each
+/// of the comparisons after it.
+fn starting_values(stage: &Stage, literals: &Literals) -> BTreeSet<InstructionId> {
+    let Body { code, flow, .. } = stage.body;
+    let mut pending = Vec::new();
+    for (at, instruction) in code.instructions.iter().enumerate() {
+        let opcode = instruction.opcode;
+        if matches!(opcode.name(), "min" | "max" | "setp")
+            && (opcode.has("f32") || opcode.has("f64"))
+        {
+            let operands = instruction
+                .sources()
+                .iter()
+                .take(2)
+                .filter_map(Operand::register);
+            let values = operands.map(|it| flow.value_before(at, it));
+            pending.extend(values.filter(|it| matches!(it, Value::Merged(..))));
+        }
+    }
+    let (mut seen, mut starts) = (FxHashSet::default(), BTreeSet::new());
+    while let Some(value) = pending.pop() {
+        match value {
+            _ if !seen.insert(value) => {}
+            Value::Merged(block, register) => {
+                let predecessors = flow.predecessors(block).iter();
+                pending.extend(predecessors.map(|&it| flow.value_after(it, register)));
+            }
+            Value::Assigned(at, register) => {
+                let instruction = &code.instructions[at];
+                let is_number = |bits: u64| match code.register_bytes(register) {
+                    4 => !f32::from_bits(bits as u32).is_nan(),
+                    bytes => bytes == 8 && !f64::from_bits(bits).is_nan(),
+                };
+                let is_start = instruction.opcode.name() == "mov"
+                    && instruction.guard.is_none()
+                    && instruction.operands[0].register().is_some()
+                    && stage.constants.result(at, register).is_some_and(is_number)
+                    && !literals.is_computed(stage.input_line(instruction));
+                starts.extend(is_start.then_some(at));
+            }
+            Value::Initial(_) => {}
+        }
+    }
+    starts
 }
 
 /// The operands of an instruction whose being constant could change its result.

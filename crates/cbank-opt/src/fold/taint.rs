@@ -2,17 +2,22 @@
 //!
 //! These follow registers and not their single assignments, so they hold however ptxas unrolls the code.
 
+use std::collections::BTreeSet;
+
 use cbank_analysis::Body;
 use cbank_ptx::{Instruction, InstructionId, Operand, Register, Space, Symbol, Term};
 
 use crate::validate::rounding::is_product;
 
 /// The registers of the instructions that `marks`, which sees the registers that are marked so far.
-fn spread(body: &Body, marks: impl Fn(&Instruction, &[bool]) -> Vec<Register>) -> Vec<bool> {
+fn spread(
+    body: &Body,
+    marks: impl Fn(InstructionId, &Instruction, &[bool]) -> Vec<Register>,
+) -> Vec<bool> {
     let mut is_marked = vec![false; body.code.register_count()];
     let mut pending: Vec<InstructionId> = (0..body.code.instructions.len()).rev().collect();
     while let Some(at) = pending.pop() {
-        for register in marks(&body.code.instructions[at], &is_marked) {
+        for register in marks(at, &body.code.instructions[at], &is_marked) {
             if !std::mem::replace(&mut is_marked[register.index()], true) {
                 pending.extend(body.readers(register));
             }
@@ -45,7 +50,7 @@ pub(super) fn is_literal(body: &Body) -> Vec<bool> {
     let mut writes = vec![0u32; body.code.register_count()];
     (body.code.instructions.iter().flat_map(Instruction::written))
         .for_each(|it| writes[it.index()] += 1);
-    spread(body, |instruction, is_marked| {
+    spread(body, |_, instruction, is_marked| {
         let is_only_way =
             instruction.guard.is_none() && instruction.written().all(|it| writes[it.index()] == 1);
         let is_literal =
@@ -56,7 +61,7 @@ pub(super) fn is_literal(body: &Body) -> Vec<bool> {
 
 /// Whether it may be a copy of a product that ptxas is free to merge with what follows.
 pub(super) fn holds_open_product(body: &Body) -> Vec<bool> {
-    spread(body, |instruction, is_marked| {
+    spread(body, |_, instruction, is_marked| {
         let is_copy = matches!(instruction.opcode.name(), "mov" | "neg" | "abs" | "selp");
         let mut sources = instruction.sources().iter().flat_map(Operand::registers);
         let copies_one = is_copy && sources.any(|it| is_marked[it.index()]);
@@ -64,12 +69,15 @@ pub(super) fn holds_open_product(body: &Body) -> Vec<bool> {
     })
 }
 
-/// Whether ptxas may find it constant, on some path or in some iteration.
-pub(super) fn may_be_constant(body: &Body, is_kernel: bool) -> Vec<bool> {
-    // A load may be served from an earlier store. `None` is the generic space, which overlaps all others.
-    let mut stored: Vec<Option<Space>> = Vec::new();
+/// Whether ptxas may find it constant, on some path or in some iteration. It cannot see the results of `hidden`.
+pub(super) fn may_be_constant(
+    body: &Body,
+    is_kernel: bool,
+    hidden: &BTreeSet<InstructionId>,
+) -> Vec<bool> {
+    let mut stores = ConstantStores::default();
     loop {
-        let is_marked = spread(body, |instruction, is_marked| {
+        let is_marked = spread(body, |at, instruction, is_marked| {
             let (opcode, sources) = (instruction.opcode, instruction.sources());
             let any_register = || {
                 sources
@@ -79,6 +87,7 @@ pub(super) fn may_be_constant(body: &Body, is_kernel: bool) -> Vec<bool> {
             };
             let is_float = opcode.types().any(|it| it.0.contains('f'));
             let result = match (opcode.name(), opcode.space()) {
+                _ if hidden.contains(&at) => false,
                 // A callee's parameters and results may be known from the other side of the call.
                 ("ld", Some(Space::Param)) => {
                     !is_kernel
@@ -88,10 +97,7 @@ pub(super) fn may_be_constant(body: &Body, is_kernel: bool) -> Vec<bool> {
                         )
                 }
                 ("ld", Some(Space::Const)) => false,
-                ("ld", space) => {
-                    let overlaps = |it: &Option<Space>| it.zip(space).is_none_or(|(a, b)| a == b);
-                    !opcode.has("nc") && stored.iter().any(overlaps)
-                }
+                ("ld", space) => !opcode.has("nc") && stores.may_serve(at, space),
                 ("call", _) => true,
                 // `.reqntid` tells it the block's shape.
                 ("mov" | "cvt", _) if matches!(sources[0], Operand::Plain(Term::Name(it)) if it.starts_with("%ntid")) => {
@@ -116,24 +122,63 @@ pub(super) fn may_be_constant(body: &Body, is_kernel: bool) -> Vec<bool> {
             }
             marked
         });
-        let stores_constant = |it: &&Instruction| {
+        let stores_constant = |it: &Instruction| {
             let mut data = it.operands.iter().skip(1).flat_map(Operand::terms);
             it.opcode.name() == "st" && data.any(|it| is_constant(it, &is_marked))
         };
-        let spaces = body
-            .code
-            .instructions
-            .iter()
-            .filter(stores_constant)
-            .map(|it| it.opcode.space());
-        let known = stored.len();
-        for space in spaces.filter(|&it| it != Some(Space::Param)) {
-            if !stored.contains(&space) {
-                stored.push(space);
+        let mut has_grown = false;
+        for (at, store) in body.code.instructions.iter().enumerate() {
+            if stores_constant(store) && store.opcode.space() != Some(Space::Param) {
+                // A callee's next call may come after any of its stores.
+                has_grown |= stores.add(body, if is_kernel { at } else { 0 }, store.opcode.space());
             }
         }
-        if stored.len() == known {
+        if !has_grown {
             return is_marked;
         }
+    }
+}
+
+/// For each space, the instructions that can run after a constant was stored there. ptxas may serve a load
+/// among them from that store. `None` is the generic space, which overlaps all others.
+#[derive(Default)]
+struct ConstantStores(Vec<(Option<Space>, Vec<bool>)>);
+
+impl ConstantStores {
+    fn may_serve(&self, load: InstructionId, space: Option<Space>) -> bool {
+        let overlaps = |other: Option<Space>| other.zip(space).is_none_or(|(a, b)| a == b);
+        self.0.iter().any(|it| overlaps(it.0) && it.1[load])
+    }
+
+    /// Returns whether the store is followed by anything new.
+    fn add(
+        &mut self,
+        Body { code, flow, .. }: &Body,
+        store: InstructionId,
+        space: Option<Space>,
+    ) -> bool {
+        let index = self
+            .0
+            .iter()
+            .position(|it| it.0 == space)
+            .unwrap_or_else(|| {
+                self.0.push((space, vec![false; code.instructions.len()]));
+                self.0.len() - 1
+            });
+        let follows = &mut self.0[index].1;
+        let (is_new, mut pending) = (!follows[store], vec![store]);
+        while let Some(first) = pending.pop() {
+            let block = flow.block_of(first);
+            if std::mem::replace(&mut follows[first], true) {
+                continue;
+            }
+            match block {
+                Some(block) if first + 1 < flow.instructions(block).end => pending.push(first + 1),
+                Some(block) => pending
+                    .extend((flow.successors(block).iter()).map(|&it| flow.instructions(it).start)),
+                None => {}
+            }
+        }
+        is_new
     }
 }
