@@ -9,6 +9,8 @@ mod jobs;
 #[cfg(feature = "program")]
 mod output;
 #[cfg(feature = "program")]
+mod relay;
+#[cfg(feature = "program")]
 mod scratch;
 #[cfg(feature = "program")]
 mod supervise;

@@ -96,18 +96,19 @@ static IS_IDLE: AtomicBool = AtomicBool::new(true);
 
 /// A signal that cbank was started to ignore, as under `nohup`, stays ignored for the child too.
 pub(crate) static PASSED_ON: LazyLock<Vec<c_int>> = LazyLock::new(|| {
-    let is_ignored = |signal| {
-        // SAFETY: zeros are a valid `sigaction`, and with no new action the call only reads.
-        unsafe {
-            let mut action: libc::sigaction = mem::zeroed();
-            libc::sigaction(signal, ptr::null(), &mut action);
-            action.sa_sigaction == libc::SIG_IGN
-        }
-    };
     (STOPPING.into_iter().chain([SIGUSR1, SIGUSR2, SIGALRM]))
         .filter(|&signal| !is_ignored(signal))
         .collect()
 });
+
+pub(crate) fn is_ignored(signal: c_int) -> bool {
+    // SAFETY: zeros are a valid `sigaction`, and with no new action the call only reads.
+    unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        libc::sigaction(signal, ptr::null(), &mut action);
+        action.sa_sigaction == libc::SIG_IGN
+    }
+}
 
 /// Counts one running child. Several threads may each have one.
 pub(crate) struct Busy;

@@ -13,6 +13,7 @@ use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
 use crate::group::Group;
+use crate::relay::{self, Witness};
 use crate::scratch::{Busy, PASSED_ON, STOPPING, die_of, postpone_signals};
 
 /// Which processes get cbank's signals, and stop if cbank is killed.
@@ -20,6 +21,8 @@ use crate::scratch::{Busy, PASSED_ON, STOPPING, die_of, postpone_signals};
 pub enum Reach {
     /// The child alone. It stays in cbank's process group, so it can read the terminal.
     Child,
+    /// The same, for the user's own program. It gets each signal once, also one that means nothing to cbank.
+    Program,
     /// The child and all that it starts, in a process group of their own.
     Descendants,
 }
@@ -79,6 +82,10 @@ fn try_supervise(
     limit: Option<Duration>,
 ) -> io::Result<Ended> {
     let mut signals = SignalsInfo::<WithRawSiginfo>::new(&*PASSED_ON)?;
+    if reach == Reach::Program {
+        relay::others().try_for_each(|it| signals.add_signal(it))?;
+        relay::pass_on_dispositions(command);
+    }
     let busy = Busy::new();
     // A signal that came a moment ago would never reach the child.
     drop(postpone_signals());
@@ -87,6 +94,8 @@ fn try_supervise(
     let leader = leader.map(|it| it.id() as libc::pid_t);
     prepare(command, leader.is_some());
     let mut child = command.spawn()?;
+    // Started any earlier, it could see a signal that the program never got.
+    let mut witness = (reach == Reach::Program).then(Witness::start);
     let (target, handle) = (
         leader.map_or(child.id() as libc::pid_t, |it| -it),
         signals.handle(),
@@ -98,9 +107,18 @@ fn try_supervise(
     let mut note = |signal| interrupt = interrupt.or(STOPPING.contains(&signal).then_some(signal));
     let status = thread::scope(|scope| {
         scope.spawn(|| {
+            if reach == Reach::Program {
+                // The program inherits cbank's mask, and may wait for a signal that it blocks.
+                relay::mask_all(libc::SIG_UNBLOCK);
+            }
             for signal in signals.forever() {
                 note(signal.si_signo);
-                if leader.is_some() || !is_from_the_keyboard(&signal) {
+                // SAFETY: neither call touches memory.
+                let is_in_group = || unsafe { libc::getpgid(target) == libc::getpgrp() };
+                let has_it = witness
+                    .as_mut()
+                    .is_some_and(|it| it.got(signal.si_signo) && is_in_group());
+                if leader.is_some() || !(has_it || is_from_the_keyboard(&signal)) {
                     send(signal.si_signo);
                 }
             }

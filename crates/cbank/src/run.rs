@@ -43,7 +43,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         Ok(session) => session.attach(&mut command),
         Err(error) => warn!("the program runs unchanged: {error:#}"),
     }
-    let ended = cbank_system::supervise(&mut command, Reach::Child, None)?;
+    let ended = cbank_system::supervise(&mut command, Reach::Program, None)?;
     session.iter().for_each(Session::summarize);
     Ok(cbank_system::end_like(ended.status))
 }

@@ -1,9 +1,9 @@
 //! The program keeps its input, output, signals and exit status.
 
 use std::fs::{self, File};
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 
-use crate::scene::Scene;
+use crate::scene::{CBANK, Scene};
 use crate::workshop::assert_has;
 
 #[test]
@@ -47,12 +47,48 @@ fn a_signal_reaches_it_and_its_death_by_one_is_cbanks() {
             Some(signal)
         );
     }
-    for signal in ["TERM", "INT", "USR1", "ALRM"] {
+    for signal in ["TERM", "INT", "USR1", "ALRM", "WINCH", "CONT", "40"] {
         let script =
             format!("trap 'exit 5' {signal}; kill -{signal} $PPID; while sleep 0.05; do :; done");
         assert_eq!(status(&script).code(), Some(5), "{signal}");
     }
     assert_eq!(fs::read_dir(scene.path("temporary")).unwrap().count(), 1);
+}
+
+/// Real-time signals are queued, so a second one cannot hide in the first. cbank passes signals on in order.
+#[test]
+fn a_signal_to_the_whole_group_reaches_it_once() {
+    let script = "import os, signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [40, 41])
+for send in [lambda: os.killpg(0, 40), lambda: os.kill(os.getppid(), 40)] * 2:
+    send()
+    os.kill(os.getppid(), 41)
+    signal.sigwait([41])
+    print(len(list(iter(lambda: signal.sigtimedwait([40], 0), None))))";
+    let scene = Scene::new();
+    let ran = scene.observe(scene.cbank("run python3 -c").arg(script).process_group(0));
+    assert_eq!(ran.output, "1\n".repeat(4));
+}
+
+#[test]
+fn it_inherits_the_signals_that_are_ignored_or_blocked() {
+    let start = "import os, signal, sys
+for ignored in signal.SIGCHLD, signal.SIGPIPE, signal.SIGHUP:
+    signal.signal(ignored, signal.SIG_IGN)
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+os.execvp(sys.argv[1], sys.argv[1:])";
+    let scene = Scene::new();
+    let output = |prefix: &[&str], words: &[&str]| {
+        let mut python = scene.0.command("python3", "-c");
+        python.env("CBANK_CACHE", "off");
+        scene
+            .observe(python.arg(start).args(prefix).args(words))
+            .output
+    };
+    let masks = ["grep", "^Sig[BI]", "/proc/self/status"];
+    assert_eq!(output(&[CBANK, "run"], &masks), output(&[], &masks));
+    let wait = "import os, signal; os.kill(os.getppid(), 15); print(signal.sigtimedwait([15], 60).si_signo)";
+    assert_eq!(output(&[CBANK, "run"], &["python3", "-c", wait]), "15\n");
 }
 
 #[test]
