@@ -1,11 +1,11 @@
 //! What `cbank run` gains and costs on unmodified programs. It needs a GPU, and CuPy, numba-cuda and PyTorch.
 //!
 //! `cargo bench -p cbank --bench load_time` runs every part. Name some after `--` to run only those: `workloads`,
-//! `lookups`, `settings`, `stencils`, `start-up` or `launches`. `--quick` runs each program fewer times.
+//! `lookups`, `settings`, `cupy-stencil`, `numba-stencil`, `start-up` or `launches`. `--quick` runs each program fewer times.
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
+use std::process::{Command, ExitCode, Stdio};
 use std::time::Instant;
 
 use cbank_testkit::{
@@ -34,11 +34,12 @@ const QUICK: Rounds = Rounds {
 };
 
 type Part = fn(&mut Bench);
-const PARTS: [(&str, Part); 6] = [
+const PARTS: [(&str, Part); 7] = [
     ("workloads", workloads),
     ("lookups", lookups),
     ("settings", settings),
-    ("stencils", stencils),
+    ("cupy-stencil", |bench| stencil(bench, "cupy")),
+    ("numba-stencil", |bench| stencil(bench, "numba")),
     ("start-up", start_up),
     ("launches", launches),
 ];
@@ -87,6 +88,14 @@ impl Bench {
     fn build(&self, compiler: &str, source: &Path, output: &str) {
         let line = format!("{compiler} -O2 -arch=sm_{} -o {output}", native_arch());
         run(self.command(&line).arg(library_flag()).arg(source));
+    }
+
+    fn tune(&self, program: &str) {
+        let mut tune = self.command(&format!(
+            "cbank tune --runs {} -- {program}",
+            self.rounds.on_device
+        ));
+        run(tune.stdout(std::io::stderr()).stderr(Stdio::inherit()));
     }
 
     fn medians<const N: usize>(
@@ -208,22 +217,20 @@ fn settings(bench: &mut Bench) {
         &repository_path("benchmarks/workloads/settings.cu"),
         "settings",
     );
-    run(&mut bench.command("cbank tune -- ./settings"));
+    bench.tune("./settings");
     bench.judge_gain("settings, tuned", "./settings", 3.5);
 }
 
-fn stencils(bench: &mut Bench) {
-    for framework in ["cupy", "numba"] {
-        let program = python("stencil.py", framework);
-        run(&mut bench.command(&format!("cbank tune --runs 2 -- {program}")));
-        let by_hand = (&*format!("{program} by-hand"), "with its sizes compiled in");
-        bench.judge_share(
-            &format!("stencil, {framework}, tuned"),
-            &program,
-            by_hand,
-            0.9,
-        );
-    }
+fn stencil(bench: &mut Bench, framework: &str) {
+    let program = python("stencil.py", framework);
+    bench.tune(&program);
+    let by_hand = (&*format!("{program} by-hand"), "with its sizes compiled in");
+    bench.judge_share(
+        &format!("stencil, {framework}, tuned"),
+        &program,
+        by_hand,
+        0.9,
+    );
 }
 
 fn start_up(bench: &mut Bench) {
