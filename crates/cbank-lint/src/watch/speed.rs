@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cbank_binary::{Cubin, EntryKind, Fatbin, demangle};
+use cbank_binary::{Cubin, EntryKind, Fatbin, REWRITE_MARKER, demangle};
 use cbank_opt::{Block, Options};
 use cbank_text::count;
 use cbank_trace::{Image, TimedKernel, Times};
@@ -77,7 +77,14 @@ fn check(
     if (cubin.as_ref()).is_some_and(|it| it.is_debug_build() || it.is_fast_compile_build()) {
         return None;
     }
-    let Some(text) = image.ptx().filter(|it| it.len() <= LARGEST_PTX_BYTES) else {
+    let text = image.ptx().filter(|it| it.len() <= LARGEST_PTX_BYTES);
+    // `cbank run` replaces only the machine code, which cannot show that a guard keeps lanes from a slow read.
+    let is_rewritten =
+        (cubin.as_ref()).is_some_and(|it| it.layout().is_ok_and(|it| it.is_rewritten));
+    if is_rewritten && !text.as_ref().is_some_and(|it| it.contains(REWRITE_MARKER)) {
+        return None;
+    }
+    let Some(text) = text else {
         let cubin = cubin.filter(|it| cbank_sass::ARCHITECTURES.contains(&it.arch()))?;
         return check_cubin(program, &cubin, &cubin.layout().ok()?, &options, |it| {
             has_run(&it.name)

@@ -81,7 +81,7 @@ impl Unroller {
             };
             match text.map(|it| (size(&it.0).saturating_mul(count), it)) {
                 Some((size, (range, span)))
-                    if size <= MOST_UNROLLED.min(MOST_GROWTH - self.growth) =>
+                    if size <= most_unrolled(stage, &range).min(MOST_GROWTH - self.growth) =>
                 {
                     self.growth += size - size / count;
                     self.copy(stage, the_loop, (range.clone(), span), count, edits);
@@ -144,6 +144,18 @@ fn text_of(stage: &Stage, the_loop: &Loop) -> Option<(Range<InstructionId>, Span
     let is_whole = flow.block_of(range.start) == Some(the_loop.header)
         && environment == code.environment(range.end - 1);
     (is_entered_at_top && is_whole).then_some((range, Span { start, end }))
+}
+
+/// Around a 64-bit division, NVVM puts tests and a 32-bit twin, and Numba adds Python's rounding. Most of that goes
+/// once each copy's counter is known, so such a loop ends much smaller than it starts.
+fn most_unrolled(stage: &Stage, range: &Range<InstructionId>) -> u32 {
+    let is_long_division = |it: &Instruction| {
+        matches!(it.opcode.name(), "div" | "rem") && (it.opcode.has("s64") || it.opcode.has("u64"))
+    };
+    match (stage.body.code.instructions[range.clone()].iter()).any(is_long_division) {
+        true => MOST_GROWTH,
+        false => MOST_UNROLLED,
+    }
 }
 
 /// About how many machine instructions it becomes.

@@ -47,6 +47,24 @@ fn a_64_bit_division_of_a_small_number_takes_32_bits_and_no_test() {
     );
 }
 
+/// Numba computes in 64 bits, and rounds towards minus infinity.
+#[test]
+fn a_stencil_with_pythons_arithmetic_unrolls_both_loops() {
+    let source = "__device__ long wrapped(long a, long b) {
+          if (b == 0) return 0;
+          long rest = a % b; return rest != 0 && (rest ^ b) < 0 ? rest + b : rest; }
+        __global__ void k(float *in, long width, long height, long radius) {
+          long x = threadIdx.x, y = blockIdx.x;
+          float sum = 0;
+          for (long dy = -radius; dy <= radius; dy++)
+            for (long dx = -radius; dx <= radius; dx++)
+              sum += in[wrapped(y + dy + height, height) * width + wrapped(x + dx + width, width)];
+          in[y * width + x] = sum; }";
+    let options = folding(&["param1=1000, param2=3000, param3=3"]);
+    let optimized = optimize_unvalidated(&compile(source, &[]), &options).unwrap();
+    assert_eq!(count(folded_body(&optimized), "ld.global"), 49);
+}
+
 #[test]
 fn a_reduction_unrolls_with_its_barriers_and_shares_its_memory() {
     let source = r#"__global__ void k(int *out) {

@@ -93,6 +93,10 @@ impl Server {
             _ => None,
         };
         let size = input.word()?;
+        // A cbank within the command has the driver compile code to judge it, and must get that very code.
+        if caller.ends_with("cbank") {
+            return Ok(());
+        }
         if let Some(obstacle) = obstacle {
             let (file, report) = (nvidias.or(file), Verdict::from(obstacle).report);
             lock(&self.summary).add(format!("{file:?} {size}"), file, report, false);

@@ -132,8 +132,8 @@ fn a_tuned_executable_follows_its_plan_and_still_takes_other_sizes() {
 fn watch_and_the_sanitizer_see_the_rewritten_program() {
     let scene = built("benchmarks/workloads/rounds.cu", "-arch=sm_NATIVE");
     for (command, says) in [
-        (format!("watch -- {CBANK} run ./app"), "launches"),
-        (format!("run -- {CBANK} watch ./app"), "launches"),
+        (format!("watch -- {CBANK} run ./app"), "no findings"),
+        (format!("run -- {CBANK} watch ./app"), "no findings"),
         (
             "run -- compute-sanitizer --error-exitcode=1 --tool=synccheck ./app".into(),
             "0 errors",

@@ -25,6 +25,15 @@ fn every_loading_function_gets_the_code_that_cbank_nvcc_makes() {
 }
 
 #[test]
+fn what_cbank_itself_gives_the_driver_is_left() {
+    let scene = Scene::new();
+    scene.program("cbank", scene.read("client"));
+    let ran = scene.observe(&mut scene.cbank("run ./cbank data kernel.ptx"));
+    assert_eq!(ran.are_rewritten(), [false]);
+    assert_has(&ran.errors, &["loaded no CUDA module"]);
+}
+
+#[test]
 fn every_kind_of_binding_reaches_the_hook() {
     let scene = Scene::new();
     for flags in [

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use cbank_testkit::repository_path;
+use cbank_binary::{EntryKind, Fatbin};
+use cbank_testkit::{repository_path, run};
 use cbank_trace::{Event, Reader};
 use serde_json::{Value, json};
 
@@ -86,6 +87,39 @@ fn a_kernel_that_python_compiled_is_told_of_cbank_run() {
     for text in [advice("python3.12", true), advice("app", false)] {
         assert_has(&text, &["`__device__`", "`cbank nvcc`"]);
     }
+}
+
+#[test]
+fn a_read_that_cbank_run_has_moved_gets_no_note() {
+    let (workshop, recorded) = (Workshop::new(), trace("slow-kernels"));
+    let as_run_loads = |image: &[u8]| {
+        workshop.write(
+            "in.ptx",
+            cbank_trace::Image::new(image, 90).unwrap().ptx().unwrap(),
+        );
+        run(&mut workshop.command(env!("CARGO_BIN_EXE_cbank"), "optimize in.ptx -o out.ptx"));
+        workshop.nvcc("-cubin out.ptx");
+        let fatbin = Fatbin::parse(image).unwrap().unwrap();
+        let entry = fatbin
+            .entries()
+            .iter()
+            .position(|it| it.kind() == EntryKind::Cubin);
+        fatbin.with(&[(
+            entry.unwrap(),
+            fs::read(workshop.0.path().join("out.cubin")).unwrap(),
+        )])
+    };
+    let events = Reader::new(&recorded[..]).unwrap().map(|event| {
+        Ok(match event? {
+            Event::Module { module, image } => Event::Module {
+                module,
+                image: as_run_loads(&image),
+            },
+            other => other,
+        })
+    });
+    let report = cbank_lint::check_trace("trace", events).unwrap();
+    assert_has(&report.to_text(false, |_| None), &["no findings"]);
 }
 
 #[test]
