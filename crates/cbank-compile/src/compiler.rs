@@ -102,7 +102,9 @@ impl Compiler {
     /// What the optimizer is given for a module.
     pub fn options_for(&self, request: &Request) -> Options {
         let entries = self.plan_file.entries_for(request.provenance, request.ptx);
-        self.options_with(entries, request.backend.relocatable)
+        let mut options = self.options_with(entries, request.backend.relocatable);
+        options.only_assembled = request.backend.only_assembled;
+        options
     }
 
     fn options_with(&self, entries: Tuning, relocatable: bool) -> Options {
@@ -158,7 +160,9 @@ fn attempt(
             match cbank_opt::optimize_with(request.ptx, options, &ptxas.using(resources)) {
                 Err(error) if is_version_mismatch(&error) => {
                     warnings.push(format!("going on without ptxas: {error}"));
-                    cbank_opt::optimize(request.ptx, options)
+                    let mut options = options.clone();
+                    options.only_assembled = false;
+                    cbank_opt::optimize(request.ptx, &options)
                 }
                 result => result,
             }

@@ -18,6 +18,8 @@ pub struct Fingerprint {
     pub removed_copies: usize,
     /// Those that get a body.
     pub folds: Vec<Fold>,
+    /// Whether those may unroll a loop that was kept rolled.
+    pub releases_loops: bool,
 }
 
 /// By the kernel's C++ name.
@@ -43,6 +45,7 @@ impl fmt::Display for Fingerprint {
             [fold] => parts.push(format!("{} folded", values(fold))),
             all => parts.push(format!("{} sets of {} folded", all.len(), values(&all[0]))),
         }
+        parts.extend(self.releases_loops.then(|| "more unrolling".to_owned()));
         formatter.write_str(&parts.join(" and "))
     }
 }

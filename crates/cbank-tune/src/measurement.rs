@@ -61,6 +61,10 @@ pub struct Recorded {
 }
 
 impl Recorded {
+    pub fn times(&self) -> Times {
+        times(vec![self.launches.clone()])
+    }
+
     pub fn read(recording: &Recording, probes: &Probes) -> Result<Self> {
         let mut recorded = Self::default();
         recorded.gaps = recording.observe(|observation| match observation {

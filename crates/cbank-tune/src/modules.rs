@@ -155,17 +155,15 @@ impl Modules {
                 codes.entry(kernel).or_default().removed_copies += 1;
             }
             for fold in &plan.folds {
-                if fold.outcome.is_err() {
+                let Ok(effects) = fold.outcome else {
                     debug!("{fold}");
                     continue;
-                }
-                let folds = &mut codes
-                    .entry(demangle(&fold.kernel).into())
-                    .or_default()
-                    .folds;
+                };
+                let code = codes.entry(demangle(&fold.kernel).into()).or_default();
+                code.releases_loops |= effects.released_loops > 0;
                 let values = fold.values.iter().cloned().collect();
-                if !folds.contains(&values) {
-                    folds.push(values);
+                if !code.folds.contains(&values) {
+                    code.folds.push(values);
                 }
             }
         }

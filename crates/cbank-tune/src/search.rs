@@ -14,6 +14,9 @@ use crate::timing::{Observed, Timing};
 /// program that runs for a fixed time.
 const LEAST_SHARE_OF_LAUNCHES: f64 = 0.98;
 
+/// A GPU's speed can drift by this factor while a program is tuned, as its clocks settle.
+const MOST_DRIFT: f64 = 1.25;
+
 const UNTOUCHED: Place = Place::Forced(Placement::Constant);
 
 /// The reads of one table that are placed together.
@@ -31,6 +34,7 @@ pub struct Candidate {
     most_shared: Option<u64>,
     registers: Option<u32>,
     folds: Vec<Fold>,
+    unroll: bool,
 }
 
 enum Step {
@@ -51,6 +55,8 @@ enum Step {
         bodies: Vec<Fold>,
         is_modest: bool,
     },
+    /// The best fold, or else this one, with every loop free to unroll.
+    Unroll(Vec<Fold>),
     /// Folded values change which reads are indexed, and how often they run.
     AllIfFolded(Place),
     /// A placement that won later may have taken the fold's gain.
@@ -153,10 +159,16 @@ impl Search {
             Step::Fold { bodies, is_modest } if !(is_modest && is_folded) => {
                 candidate.folds = bodies
             }
+            Step::Unroll(bodies) => {
+                if !is_folded {
+                    candidate.folds = bodies;
+                }
+                candidate.unroll = true;
+            }
             Step::AllIfFolded(place) if is_folded => {
                 candidate.places = vec![place; self.slots.len()]
             }
-            Step::Unfold if is_folded => candidate.folds.clear(),
+            Step::Unfold if is_folded => (candidate.folds, candidate.unroll) = (Vec::new(), false),
             _ => return self.propose(),
         }
         Some(candidate)
@@ -174,6 +186,15 @@ impl Search {
             base.candidate.places.clone_from(&candidate.places);
         }
         is_new
+    }
+
+    /// Whether a candidate with this time deserves more runs. The default is always reported.
+    pub fn is_promising(&self, candidate: &Candidate, timing: &Timing) -> bool {
+        let rival = match candidate.folds.is_empty() {
+            true => self.unfolded(),
+            false => self.leader(),
+        };
+        *candidate == Candidate::default() || timing.seems_faster(&rival.timing)
     }
 
     pub fn forget(&mut self, code: &Fingerprint) {
@@ -226,6 +247,25 @@ impl Search {
         best.registers.is_some() || best.places.into_iter().any(Place::may_stage)
     }
 
+    /// Whether a drift since the first runs could explain the best's gain over the untouched code.
+    pub fn is_close_call(&self) -> bool {
+        let best = &self.leader().timing;
+        let has_winner = self.folded.is_some() || self.placed.is_some();
+        has_winner && MOST_DRIFT * best.nanoseconds() > self.untouched.nanoseconds()
+    }
+
+    /// Takes a new measurement of the untouched code. The faster one counts, since a disturbance only slows.
+    pub fn retime(&mut self, untouched: &Timing) {
+        if untouched.nanoseconds() < self.untouched.nanoseconds() {
+            let old = std::mem::replace(&mut self.untouched, untouched.clone());
+            for timing in self.default.iter_mut().chain([&mut self.base.timing]) {
+                if *timing == old {
+                    timing.clone_from(untouched);
+                }
+            }
+        }
+    }
+
     /// Takes a new measurement of the best. If its gain does not show again, the runner-up becomes
     /// the best, and this returns true.
     pub fn steps_back(&mut self, again: Option<&Timing>) -> bool {
@@ -256,6 +296,7 @@ impl Search {
             most_shared: candidate.most_shared,
             registers: candidate.registers,
             folds: candidate.folds,
+            unroll: candidate.unroll,
             ..KernelChoice::default()
         };
         for (slot, place) in self.slots.iter().zip(candidate.places) {
@@ -302,9 +343,11 @@ fn steps(slot_count: usize, folds: Proposals, launches: &[Launch]) -> VecDeque<S
         let counts = [40, MOST_REGISTERS].into_iter().skip(is_huge.into());
         steps.extend(counts.map(|registers| Step::FewerWarps { registers }));
     }
+    let unroll = folds.first.first().cloned().map(Step::Unroll);
     for (proposals, is_modest) in [(folds.first, false), (folds.modest, true)] {
         steps.extend((proposals.into_iter()).map(|bodies| Step::Fold { bodies, is_modest }));
     }
+    steps.extend(unroll);
     if slot_count > 0 {
         steps.extend([UNTOUCHED, Place::Safe].map(Step::AllIfFolded));
         // With one slot, the steps that treat all alike have covered these.

@@ -54,7 +54,7 @@ impl fmt::Display for Shape {
 }
 
 /// The mean nanoseconds of a kernel's launches in each run, in rising order.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Timing(Vec<f64>);
 
 impl Timing {
@@ -104,7 +104,7 @@ impl Total {
 }
 
 /// One run's launches, by the kernel's name in the PTX and the launch's shape.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Run(BTreeMap<String, BTreeMap<Shape, Total>>);
 
 impl Run {

@@ -13,6 +13,7 @@ use crate::fingerprint::{Fingerprint, Fingerprints};
 use crate::measurement::Measurement;
 use crate::search::{Candidate, Search};
 use crate::summary;
+use crate::timing::Times;
 
 /// By the kernel's C++ name.
 pub type Choices = Tuning;
@@ -20,12 +21,21 @@ pub type Choices = Tuning;
 /// Why a build cannot be used.
 pub struct Rejection(pub String);
 
+/// Tells from the times of a build's first run whether it could win.
+pub type Promise<'p> = &'p dyn Fn(&Times) -> bool;
+
 /// Builds and times candidates. The tests put a model of costs in its place.
 pub trait Laboratory {
     /// What each kernel would become, with no build.
     fn preview(&self, choices: &Choices) -> Result<Fingerprints>;
-    fn try_out(&mut self, choices: &Choices, label: &str)
-    -> Result<Result<Measurement, Rejection>>;
+    /// There is only one run if that is not promising.
+    fn try_out(
+        &mut self,
+        choices: &Choices,
+        label: &str,
+        is_promising: Promise,
+    ) -> Result<Result<Measurement, Rejection>>;
+    fn time_untouched_again(&mut self) -> Result<Result<Measurement, Rejection>>;
     /// What a kernel became in the last build. It differs from its preview where validation rolled back.
     fn built(&self, kernel: &str) -> BuiltKernel;
 }
@@ -58,7 +68,14 @@ pub fn run(
             Some(change) => Err(Rejection(change)),
             None => Ok(after.times),
         };
-        let tried = laboratory.try_out(&choices(searches, &batch), &label)?;
+        let is_promising = |times: &Times| {
+            batch.iter().any(|(&index, (candidate, _))| {
+                let search = &searches[index];
+                (times.get(&search.kernel))
+                    .is_none_or(|it| search.is_promising(candidate, &it.timing))
+            })
+        };
+        let tried = laboratory.try_out(&choices(searches, &batch), &label, &is_promising)?;
         match tried.and_then(behaves_alike) {
             Ok(times) => {
                 for (index, (candidate, code)) in batch {
@@ -101,8 +118,23 @@ pub fn confirm(
     before: &Measurement,
     laboratory: &mut impl Laboratory,
 ) -> Result<Measurement> {
+    if searches.iter().any(Search::is_close_call) {
+        let again = match laboratory.time_untouched_again()? {
+            Ok(again) => again,
+            Err(Rejection(why)) => bail!("with nothing changed, {why}"),
+        };
+        for search in searches.iter_mut() {
+            if let Some(observed) = again.times.get(&search.kernel) {
+                search.retime(&observed.timing);
+            }
+        }
+    }
     loop {
-        let after = match laboratory.try_out(&choices(searches, &Batch::new()), "the winners")? {
+        let after = match laboratory.try_out(
+            &choices(searches, &Batch::new()),
+            "the winners",
+            &|_| true,
+        )? {
             Ok(after) => after,
             Err(Rejection(why)) => bail!("with each kernel's best choice together, {why}"),
         };

@@ -16,7 +16,7 @@ use crate::measurement::Measurement;
 use crate::modules::Modules;
 use crate::search::Search;
 use crate::summary::{self, Summary};
-use crate::trials::{self, Choices, Laboratory, Rejection};
+use crate::trials::{self, Choices, Laboratory, Promise, Rejection};
 use crate::values::Probes;
 use crate::workbench::{Commands, Interrupted, Workbench};
 use crate::{results, shapes};
@@ -73,7 +73,7 @@ fn search(
     let refuse = |Rejection(why)| anyhow::anyhow!("before cbank changed anything, {why}");
     let modules = Modules::new(workbench.build(None)?.map_err(refuse)?);
     let probes = modules.probes();
-    let before = workbench.measure(&probes)?.map_err(refuse)?;
+    let before = workbench.measure(&probes, &|_| true)?.map_err(refuse)?;
     let mut searches = modules.searches(&before, &probes)?;
     if let Some(cause) = &before.gaps.calls_unseen {
         warn!(
@@ -212,6 +212,15 @@ impl Laboratory for Tuner<'_, '_> {
         self.modules.fingerprints(choices)
     }
 
+    fn time_untouched_again(&mut self) -> Result<Result<Measurement, Rejection>> {
+        info!("build {}: untouched again", self.workbench.builds + 1);
+        self.plan_in_place = None;
+        match self.workbench.build(None)? {
+            Ok(_) => self.workbench.measure(&Probes::new(), &|_| true),
+            Err(rejection) => Ok(Err(rejection)),
+        }
+    }
+
     fn built(&self, kernel: &str) -> BuiltKernel {
         self.built.get(kernel).cloned().unwrap_or_default()
     }
@@ -220,13 +229,14 @@ impl Laboratory for Tuner<'_, '_> {
         &mut self,
         choices: &Choices,
         label: &str,
+        is_promising: Promise,
     ) -> Result<Result<Measurement, Rejection>> {
         let entry = |(kernel, choice): (&String, &_)| self.entry(kernel, Clone::clone(choice));
         let entries: Vec<NewEntry> = choices.iter().map(entry).collect();
         let plan = plan_file::updated(self.old_text, &entries)?;
         if self.plan_in_place.as_ref() == Some(&plan) {
             info!("build {} again: {label}", self.workbench.builds);
-            return self.workbench.measure(&Probes::new());
+            return self.workbench.measure(&Probes::new(), is_promising);
         }
         info!("build {}: {label}", self.workbench.builds + 1);
         self.plan_in_place = None;
@@ -241,6 +251,6 @@ impl Laboratory for Tuner<'_, '_> {
             return Ok(Ok(self.untouched.clone()));
         }
         self.plan_in_place = Some(plan);
-        self.workbench.measure(&Probes::new())
+        self.workbench.measure(&Probes::new(), is_promising)
     }
 }

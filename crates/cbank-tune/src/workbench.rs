@@ -16,7 +16,7 @@ use log::info;
 
 use crate::loader::Loader;
 use crate::measurement::{Measurement, Recorded};
-use crate::trials::Rejection;
+use crate::trials::{Promise, Rejection};
 use crate::values::Probes;
 
 /// A run that takes this many times as long as the first, plus the margin, is taken to hang. For example,
@@ -138,7 +138,11 @@ impl<'c> Workbench<'c> {
     }
 
     /// Runs and checks the present build, and notes the values that the probes find.
-    pub fn measure(&mut self, probes: &Probes) -> Result<Result<Measurement, Rejection>> {
+    pub fn measure(
+        &mut self,
+        probes: &Probes,
+        is_promising: Promise,
+    ) -> Result<Result<Measurement, Rejection>> {
         // Only a second run of the untouched build shows what varies by itself.
         let least = if self.builds == 1 { 2 } else { 1 };
         let mut runs = Vec::new();
@@ -162,6 +166,11 @@ impl<'c> Workbench<'c> {
                 return Ok(Err(rejection));
             }
             runs.push(Recorded::read(&recording, probes)?);
+            if let [first] = &runs[..]
+                && !is_promising(&first.times())
+            {
+                break;
+            }
         }
         Ok(Ok(Measurement::of(runs, probes)))
     }

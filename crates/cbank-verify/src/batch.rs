@@ -138,12 +138,14 @@ impl<'a> Batch<'a> {
             let tables = self.kernels.iter().filter_map(Kernel::table_to_spill);
             options.spill = tables.collect();
         }
+        options.only_assembled = mode == Mode::Fold;
         if mode.folds() {
             let listed = foldable(&self.ptx)?;
             for kernel in self.kernels {
                 let folds = kernel.folds(&listed[&kernel.name]);
                 let choice = KernelChoice {
                     folds,
+                    unroll: kernel.seed % 3 == 0,
                     ..KernelChoice::default()
                 };
                 options.tuning.insert(kernel.name.clone(), choice);

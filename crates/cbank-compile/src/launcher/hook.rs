@@ -129,10 +129,15 @@ fn rewrite(
     };
     let mut compiled = compiler.compile(&request, OnFailure::FallBack)?;
     let embedded = compiled.ptx.take();
-    // The rollback may have been for a GPU that this build makes no machine code for.
-    if let Some(backend) =
-        &Backend::of_machine_code(unit, &ptxas).filter(|_| !compiled.plan.rollbacks.is_empty())
-    {
+    // A rollback may have been for a GPU that this build makes no machine code for, and a folded kernel's
+    // register limit only for a driver's compiler.
+    let may_differ = (unit.targets.has_later_gpus() && !compiled.plan.rollbacks.is_empty())
+        || !compiled.plan.folds.is_empty();
+    if let Some(backend) = Backend::of_machine_code(unit, &ptxas).filter(|_| may_differ) {
+        let backend = &Backend {
+            only_assembled: true,
+            ..backend
+        };
         compiled = compiler.compile(&Request { backend, ..request }, OnFailure::FallBack)?;
         if compiled.ptx != embedded {
             let [embedded, native] =

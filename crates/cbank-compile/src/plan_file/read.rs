@@ -56,6 +56,8 @@ struct KernelEntry {
     registers: Option<Registers>,
     #[serde(default)]
     folds: Vec<FoldEntry>,
+    #[serde(default)]
+    unroll: bool,
 }
 
 #[derive(Deserialize)]
@@ -128,6 +130,7 @@ pub fn entries(path: &Path, text: &str) -> Result<BTreeMap<String, Entry>> {
             may_be_absent: entry.may_be_absent,
             choice: KernelChoice {
                 folds: entry.folds.into_iter().map(|it| it.0).collect(),
+                unroll: entry.unroll,
                 launches: launches.collect(),
                 most_shared: entry.most_shared,
                 registers: entry.registers.map(|it| it.0),

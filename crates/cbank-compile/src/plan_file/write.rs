@@ -121,6 +121,9 @@ fn table(entry: &NewEntry) -> Table {
         folds.set_trailing("\n");
         table["folds"] = value(folds);
     }
+    if choice.unroll {
+        table["unroll"] = value(true);
+    }
     table
 }
 
@@ -175,6 +178,7 @@ mod tests {
             may_be_absent: true,
             choice: KernelChoice {
                 folds: Vec::new(),
+                unroll: true,
                 launches: vec![launch],
                 most_shared: Some(4096),
                 registers: None,

@@ -18,6 +18,8 @@ use super::targets::Targets;
 pub struct Backend {
     /// Whether it will be linked with other units (`-rdc`).
     pub relocatable: bool,
+    /// Whether the validator's ptxas is the only compiler that will see the rewrite.
+    pub only_assembled: bool,
     /// What compiles the rewrite, to validate it.
     pub validator: Validator,
 }
@@ -38,15 +40,16 @@ impl Backend {
     pub(crate) fn of_unit(unit: &Unit, ptxas: impl Into<PathBuf>) -> Self {
         Self {
             relocatable: unit.relocatable,
+            only_assembled: false,
             validator: Validator::Ptxas(unit.targets.assembler(ptxas)),
         }
     }
 
-    /// Validates only for the architectures that get machine code. It is `None` unless the build also embeds
-    /// PTX for later GPUs.
+    /// Validates only for the architectures that get machine code. It is `None` if there are none.
     pub(crate) fn of_machine_code(unit: &Unit, ptxas: impl Into<PathBuf>) -> Option<Self> {
         Some(Self {
             relocatable: unit.relocatable,
+            only_assembled: false,
             validator: Validator::Ptxas(unit.targets.for_machine_code(ptxas)?),
         })
     }
@@ -89,6 +92,7 @@ impl Backend {
         });
         Self {
             relocatable,
+            only_assembled: false,
             validator: ptxas.map_or(Validator::Driver, Validator::Ptxas),
         }
     }

@@ -75,10 +75,13 @@ impl Targets {
         self.add_later(ptxas)
     }
 
-    /// Only the build's own ptxas commands. It is `None` unless there are commands for later GPUs too.
+    /// Only the build's own ptxas commands. It is `None` if there are none.
     pub fn for_machine_code(&self, program: impl Into<PathBuf>) -> Option<PtxasRuns> {
-        let has_both = !self.built.is_empty() && !self.later.is_empty();
-        has_both.then(|| self.of_the_build(program))
+        (!self.built.is_empty()).then(|| self.of_the_build(program))
+    }
+
+    pub fn has_later_gpus(&self) -> bool {
+        !self.later.is_empty()
     }
 
     /// Adds to another assembler the commands that predict what a driver makes of this PTX.

@@ -26,6 +26,7 @@ mod unroll;
 // Their order, and the kernel that results:
 mod approximations;
 mod balance;
+mod indices;
 mod legality;
 mod rewrite;
 mod specialize;
@@ -48,6 +49,7 @@ use approximations::evaluated_by_ptxas;
 use rewrite::FoldRewrite;
 use sources::Finder;
 use specialize::{Freedom, Specializer};
+use unroll::Unrolling;
 use versions::{FoldedKernel, choose_versions, give_way, refuse};
 
 pub(crate) fn run(module: &Module, job: &mut Job) -> Result<Option<String>, Error> {
@@ -69,10 +71,13 @@ pub(crate) fn run(module: &Module, job: &mut Job) -> Result<Option<String>, Erro
     let is_wanted = |_, it: &Function| !it.is_kernel || !folds_of(it).is_empty();
     let input = &Program::new(job.input, is_wanted)?;
     let mut input_finder = Finder::new(input);
-    let freedom = Freedom {
+    let freedom_of = |kernel: &Function| Freedom {
         // Only ptxas can tell whether the registers are enough.
         promotes: job.baseline.is_some(),
-        unrolls: true,
+        unrolling: match options.choice_for(kernel.name) {
+            Some(choice) if choice.unroll => Unrolling::All,
+            _ => Unrolling::Counted,
+        },
         // The linker gives a kernel the registers of its callees, and nothing would check a new one's.
         copies_callees: !options.is_relocatable(module),
     };
@@ -88,7 +93,7 @@ pub(crate) fn run(module: &Module, job: &mut Job) -> Result<Option<String>, Erro
                 id,
                 FoldedKernel {
                     versions,
-                    freedom,
+                    freedom: freedom_of(program.function(id)),
                     counterweight: 0,
                 },
             );
@@ -109,6 +114,7 @@ pub(crate) fn run(module: &Module, job: &mut Job) -> Result<Option<String>, Erro
     }
 
     let mut validator = Validator::new(program, job);
+    validator.limits_all = !options.only_assembled;
     loop {
         kernels.retain(|_, it| !it.versions.is_empty());
         if kernels.is_empty() {

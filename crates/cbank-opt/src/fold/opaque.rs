@@ -152,7 +152,7 @@ impl Zeros {
 /// of the comparisons after it.
 fn starting_values(stage: &Stage, literals: &Literals) -> BTreeSet<InstructionId> {
     let Body { code, flow, .. } = stage.body;
-    let mut pending = Vec::new();
+    let mut running = FxHashSet::default();
     for (at, instruction) in code.instructions.iter().enumerate() {
         let opcode = instruction.opcode;
         if matches!(opcode.name(), "min" | "max" | "setp")
@@ -163,35 +163,28 @@ fn starting_values(stage: &Stage, literals: &Literals) -> BTreeSet<InstructionId
                 .iter()
                 .take(2)
                 .filter_map(Operand::register);
-            let values = operands.map(|it| flow.value_before(at, it));
-            pending.extend(values.filter(|it| matches!(it, Value::Merged(..))));
+            running.extend(
+                operands.filter(|&it| matches!(flow.value_before(at, it), Value::Merged(..))),
+            );
         }
     }
-    let (mut seen, mut starts) = (FxHashSet::default(), BTreeSet::new());
-    while let Some(value) = pending.pop() {
-        match value {
-            _ if !seen.insert(value) => {}
-            Value::Merged(block, register) => {
-                let predecessors = flow.predecessors(block).iter();
-                pending.extend(predecessors.map(|&it| flow.value_after(it, register)));
-            }
-            Value::Assigned(at, register) => {
-                let instruction = &code.instructions[at];
-                let is_number = |bits: u64| match code.register_bytes(register) {
-                    4 => !f32::from_bits(bits as u32).is_nan(),
-                    bytes => bytes == 8 && !f64::from_bits(bits).is_nan(),
-                };
-                let is_start = instruction.opcode.name() == "mov"
-                    && instruction.guard.is_none()
-                    && instruction.operands[0].register().is_some()
-                    && stage.constants.result(at, register).is_some_and(is_number)
-                    && !literals.is_computed(stage.input_line(instruction));
-                starts.extend(is_start.then_some(at));
-            }
-            Value::Initial(_) => {}
-        }
-    }
-    starts
+    let is_start = |&at: &InstructionId| {
+        let instruction = &code.instructions[at];
+        let target = instruction.operands.first().and_then(Operand::register);
+        let Some(register) = target.filter(|it| running.contains(it)) else {
+            return false;
+        };
+        // Two hidden NaNs with the same bits would be one value to ptxas.
+        let is_number = |bits: u64| match code.register_bytes(register) {
+            4 => !f32::from_bits(bits as u32).is_nan(),
+            _ => !f64::from_bits(bits).is_nan(),
+        };
+        instruction.opcode.name() == "mov"
+            && instruction.guard.is_none()
+            && stage.constants.result(at, register).is_some_and(is_number)
+            && !literals.is_computed(stage.input_line(instruction))
+    };
+    (0..code.instructions.len()).filter(is_start).collect()
 }
 
 /// The operands of an instruction whose being constant could change its result.

@@ -9,6 +9,7 @@ use crate::emit::constraints::Constraints;
 use crate::emit::lines::{Lines, emit};
 use crate::emit::registers::{add_dead_code, counterweight};
 use crate::emit::version::whole_body;
+use crate::fold::indices::EarlyIndices;
 use crate::fold::known::Binding;
 use crate::fold::propagate::literal;
 use crate::fold::rounding::splits_everywhere;
@@ -63,6 +64,9 @@ impl FoldRewrite<'_> {
         let (program, mut edits) = (self.program, Edits::default());
         for (&id, kernel) in self.kernels {
             let span = whole_body(program, id).expect("the kernel can have versions");
+            let indices = EarlyIndices::find(program.body(id));
+            edits.insert(span.start, indices.reads().on_one_line());
+            indices.share(program.body(id), |it| it.line, &mut edits);
             for version in &kernel.versions {
                 let (body, index) = (
                     version.body.as_ref().expect("the body was made"),

@@ -9,6 +9,7 @@ use crate::error::Error;
 use crate::fold::calls::arguments;
 use crate::fold::divide::reduce_divisions;
 use crate::fold::draft::{Draft, Stage};
+use crate::fold::indices::EarlyIndices;
 use crate::fold::known::{Binding, Known};
 use crate::fold::legality::can_copy_callee;
 use crate::fold::literals::Literals;
@@ -18,7 +19,7 @@ use crate::fold::propagate::propagate;
 use crate::fold::rounding::state_rounding;
 use crate::fold::slot::Slot;
 use crate::fold::sources::{Finder, Read};
-use crate::fold::unroll::Unroller;
+use crate::fold::unroll::{Unroller, Unrolling};
 use crate::fold::uses::Benefit;
 use crate::plan::fold::FoldEffects;
 
@@ -30,7 +31,7 @@ const MOST_CALLEE_COPIES: usize = 16;
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Freedom {
     pub promotes: bool,
-    pub unrolls: bool,
+    pub unrolling: Unrolling,
     pub copies_callees: bool,
 }
 
@@ -72,6 +73,7 @@ impl<'p> Specializer<'_, 'p> {
         let (mut known, mut progress) = (Known::default(), Progress::default());
         bindings.iter().for_each(|&it| known.bind(it));
 
+        let indices = EarlyIndices::find(self.program.body(self.kernel));
         let code = self.fold(self.kernel, &known, &mut progress, |stage, mut edits| {
             let declared = (stage.body.code.locals.iter()).zip(&stage.body.code.local_declarations);
             let mut shared = Vec::from_iter(
@@ -81,6 +83,7 @@ impl<'p> Specializer<'_, 'p> {
             );
             shared.dedup();
             shared.into_iter().for_each(|it| edits.replace(it, ""));
+            indices.share(stage.body, |it| stage.input_line(it), &mut edits);
             stage.extract(stage.function.body.expect("a draft has a body"), edits)
         })?;
         progress.effects.callees = progress.callees.len() as u32;
@@ -106,13 +109,13 @@ impl<'p> Specializer<'_, 'p> {
         );
         let literals = &Literals::find(self.program.body(id));
         let propagate = |stage: &Stage, edits: &mut Edits| propagate(stage, literals, edits);
-        let mut unroller = draft.read(&known.nothing_folded(), Unroller::new)?;
+        let mut unroller = draft.read(&known.nothing_folded(), |it| {
+            Unroller::new(it, self.freedom.unrolling)
+        })?;
         progress.effects.branches += draft.edit(known, propagate)?;
         let mut may_promote = self.freedom.promotes && self.program.function(id).has_stack_data;
         for _ in 0..MOST_ROUNDS {
-            if !(self.freedom.unrolls
-                && draft.edit(known, |stage, edits| unroller.unroll(stage, edits))?)
-            {
+            if !draft.edit(known, |stage, edits| unroller.unroll(stage, edits))? {
                 if !(std::mem::take(&mut may_promote) && draft.edit(known, promote)?) {
                     break;
                 }
@@ -120,8 +123,12 @@ impl<'p> Specializer<'_, 'p> {
             }
             draft.edit(known, propagate)?;
         }
+        progress.effects.divisions += draft.edit(known, |stage, edits| {
+            unroller.release(stage, edits);
+            reduce_divisions(stage, edits)
+        })?;
         progress.effects.loops += unroller.counted.len() as u32;
-        progress.effects.divisions += draft.edit(known, reduce_divisions)?;
+        progress.effects.released_loops += unroller.released.len() as u32;
         draft.read(known, |stage| {
             let mut edits = Edits::default();
             let kept = self.redirect_calls(stage, known, progress, &mut edits)?;

@@ -129,8 +129,9 @@ pub(super) fn may_be_constant(
         let mut has_grown = false;
         for (at, store) in body.code.instructions.iter().enumerate() {
             if stores_constant(store) && store.opcode.space() != Some(Space::Param) {
+                has_grown |= stores.add(body, at, store.opcode.space());
                 // A callee's next call may come after any of its stores.
-                has_grown |= stores.add(body, if is_kernel { at } else { 0 }, store.opcode.space());
+                has_grown |= !is_kernel && stores.add(body, 0, store.opcode.space());
             }
         }
         if !has_grown {
@@ -172,7 +173,13 @@ impl ConstantStores {
             if std::mem::replace(&mut follows[first], true) {
                 continue;
             }
+            // Other threads may write before a barrier ends, so ptxas forgets what shared memory held.
+            let instruction = &code.instructions[first];
+            let is_barrier = matches!(instruction.opcode.name(), "bar" | "barrier")
+                && (instruction.opcode.has("sync") && !instruction.opcode.has("warp"))
+                && instruction.guard.is_none();
             match block {
+                _ if is_barrier && space == Some(Space::Shared) => {}
                 Some(block) if first + 1 < flow.instructions(block).end => pending.push(first + 1),
                 Some(block) => pending
                     .extend((flow.successors(block).iter()).map(|&it| flow.instructions(it).start)),

@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use cbank_analysis::Body;
 use cbank_ptx::{Edits, Instruction, InstructionId, Loop, Span};
 
 use crate::fold::draft::{Stage, line_at};
@@ -21,33 +22,50 @@ const MOST_GROWTH: u32 = 2400;
 
 const NO_UNROLLING: &str = ".pragma \"nounroll\";";
 
+/// Which loops of a folded body may unroll.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Unrolling {
+    /// Not even ptxas unrolls a loop whose count became known.
+    None,
+    /// Those whose count became known.
+    Counted,
+    /// Also those that were kept rolled.
+    All,
+}
+
 /// The state of unrolling in one draft. A loop goes by the input's line of its branch back.
 pub(super) struct Unroller {
+    unrolling: Unrolling,
     /// The loops that were counted with nothing folded, and their counts. The compiler or the programmer left those rolled.
     left_rolled: BTreeSet<(u32, u32)>,
     pub counted: BTreeSet<u32>,
+    /// Those that only [`Unrolling::All`] lets unroll.
+    pub released: BTreeSet<u32>,
     growth: u32,
     unrolled: u32,
 }
 
+fn line_of(stage: &Stage, the_loop: &Loop) -> Option<u32> {
+    let Body { code, flow, .. } = stage.body;
+    let last = flow
+        .instructions(*flow.predecessors(the_loop.header).last()?)
+        .last()?;
+    Some(stage.input_line(&code.instructions[last]))
+}
+
 /// Each counted loop, with its line and its trip count.
 fn counted_loops<'s>(stage: &Stage<'s>) -> impl Iterator<Item = (&'s Loop, u32, u32)> {
-    let (code, flow) = (&stage.body.code, &stage.body.flow);
-    flow.loops()
-        .iter()
-        .enumerate()
-        .filter_map(move |(id, the_loop)| {
-            let count = stage.constants.trip_count(id, MOST_ITERATIONS)?;
-            let last = flow
-                .instructions(*flow.predecessors(the_loop.header).last()?)
-                .last()?;
-            Some((the_loop, stage.input_line(&code.instructions[last]), count))
-        })
+    (stage.body.flow.loops().iter().enumerate()).filter_map(move |(id, the_loop)| {
+        let count = stage.constants.trip_count(id, MOST_ITERATIONS)?;
+        Some((the_loop, line_of(stage, the_loop)?, count))
+    })
 }
 
 impl Unroller {
-    pub fn new(unfolded: &Stage) -> Self {
+    pub fn new(unfolded: &Stage, unrolling: Unrolling) -> Self {
         Self {
+            unrolling,
+            released: BTreeSet::new(),
             left_rolled: counted_loops(unfolded).map(|it| (it.1, it.2)).collect(),
             counted: BTreeSet::new(),
             growth: 0,
@@ -62,10 +80,16 @@ impl Unroller {
         // A list of branch targets would lose sight of the labels that are copied.
         let can_copy = !stage.module.source.contains(".branchtargets");
         for (the_loop, line, count) in counted_loops(stage) {
-            if self.left_rolled.contains(&(line, count)) {
+            let first = flow.instructions(the_loop.header).start;
+            match (self.left_rolled.contains(&(line, count)), self.unrolling) {
+                (true, Unrolling::All) => self.released.insert(line),
+                (true, _) => continue,
+                (false, _) => self.counted.insert(line),
+            };
+            if self.unrolling == Unrolling::None {
+                forbid_unrolling(stage, first, edits);
                 continue;
             }
-            self.counted.insert(line);
             let is_free = |it: &Range<usize>| {
                 taken
                     .iter()
@@ -87,7 +111,7 @@ impl Unroller {
                     self.copy(stage, the_loop, (range.clone(), span), count, edits);
                     taken.push(range);
                 }
-                _ => rolled.push(flow.instructions(the_loop.header).start),
+                _ => rolled.push(first),
             }
         }
         for first in rolled
@@ -97,6 +121,20 @@ impl Unroller {
             allow_unrolling(stage, first, edits);
         }
         !taken.is_empty()
+    }
+
+    /// Under [`Unrolling::All`], leaves each loop that is still there to ptxas, whatever its count.
+    pub fn release(&mut self, stage: &Stage, edits: &mut Edits) {
+        let flow = &stage.body.flow;
+        for the_loop in flow
+            .loops()
+            .iter()
+            .filter(|_| self.unrolling == Unrolling::All)
+        {
+            if allow_unrolling(stage, flow.instructions(the_loop.header).start, edits) {
+                self.released.extend(line_of(stage, the_loop));
+            }
+        }
     }
 
     fn copy(
@@ -158,19 +196,34 @@ fn weight(instruction: &Instruction) -> u32 {
     }
 }
 
-/// Removes the pragma that forbids unrolling, if it stands before this instruction.
-pub(super) fn allow_unrolling(stage: &Stage, at: InstructionId, edits: &mut Edits) {
+/// The pragmas that forbid unrolling and stand before this instruction.
+fn pragmas(stage: &Stage, at: InstructionId) -> Vec<Span> {
     let code = &stage.body.code;
     let Some((start, _)) = code.label_end(at) else {
-        return;
+        return Vec::new();
     };
     let end = code.instructions[at].span.start;
-    for (offset, _) in (Span { start, end })
+    let found = Span { start, end }
         .of(stage.module.source)
-        .match_indices(NO_UNROLLING)
+        .match_indices(NO_UNROLLING);
+    let span = |(offset, text): (usize, &str)| Span {
+        start: start + offset as u32,
+        end: start + (offset + text.len()) as u32,
+    };
+    found.map(span).collect()
+}
+
+/// Returns whether the loop that starts at this instruction was forbidden to unroll.
+pub(super) fn allow_unrolling(stage: &Stage, at: InstructionId, edits: &mut Edits) -> bool {
+    let pragmas = pragmas(stage, at);
+    pragmas.iter().for_each(|&it| edits.replace(it, ""));
+    !pragmas.is_empty()
+}
+
+fn forbid_unrolling(stage: &Stage, at: InstructionId, edits: &mut Edits) {
+    if let Some((start, _)) = stage.body.code.label_end(at)
+        && pragmas(stage, at).is_empty()
     {
-        let start = start + offset as u32;
-        let end = start + NO_UNROLLING.len() as u32;
-        edits.replace(Span { start, end }, "");
+        edits.insert(start, format!(" {NO_UNROLLING}"));
     }
 }

@@ -8,6 +8,7 @@ use crate::fold::known::Binding;
 use crate::fold::legality;
 use crate::fold::sources::Reads;
 use crate::fold::specialize::{FoldedBody, Freedom};
+use crate::fold::unroll::Unrolling;
 use crate::options::fold::Fold;
 use crate::options::fold::value::Value;
 use crate::plan::fold::{FoldEffects, FoldRefusal, PlannedFold, Unfolded};
@@ -37,12 +38,19 @@ pub(super) struct FoldedKernel {
 }
 
 impl FoldedKernel {
+    fn has_released_loops(&self) -> bool {
+        let mut bodies = self.versions.iter().flat_map(|it| &it.body);
+        bodies.any(|it| it.effects.released_loops > 0)
+    }
+
     /// What it gives up next, if it breaks a promise.
     pub fn next_step_back(&self) -> Step {
         let bodies = || self.versions.iter().flat_map(|it| &it.body);
+        let may_unroll = self.freedom.unrolling != Unrolling::None;
         match () {
             () if bodies().any(|it| it.effects.stack_frames > 0) => Step::FoldedStack,
-            () if bodies().any(|it| it.effects.loops > 0) => Step::FoldedUnrolling,
+            () if self.has_released_loops() => Step::FoldedUnrolling,
+            () if may_unroll && bodies().any(|it| it.effects.loops > 0) => Step::FoldedUnrolling,
             () if bodies().any(|it| it.effects.callees > 0) => Step::FoldedCallees,
             () => Step::FoldedBody,
         }
@@ -118,7 +126,10 @@ pub(super) fn give_way(kernel: &mut FoldedKernel, harm: Harm, plan: &mut Plan) -
     let step = kernel.next_step_back();
     match step {
         Step::FoldedStack => kernel.freedom.promotes = false,
-        Step::FoldedUnrolling => kernel.freedom.unrolls = false,
+        Step::FoldedUnrolling if kernel.has_released_loops() => {
+            kernel.freedom.unrolling = Unrolling::Counted
+        }
+        Step::FoldedUnrolling => kernel.freedom.unrolling = Unrolling::None,
         Step::FoldedCallees => kernel.freedom.copies_callees = false,
         _ => {
             let last = kernel.versions.pop().expect("the kernel has a folded body");

@@ -26,6 +26,9 @@ pub struct Options {
     /// Whether the module will be linked with others (`-rdc`). Symbols that those can see then leave
     /// the bank only when `spill` names them. PTX that can only be relocatable counts as such anyway.
     pub relocatable: bool,
+    /// Whether the output goes only to the assembler that validates it, and never to a driver's compiler.
+    /// A folded kernel then gets a register limit only if it needs one. ptxas makes slower code under a limit.
+    pub only_assembled: bool,
     /// What reads cost on the GPU that will run the code. The default is what was measured on Hopper.
     pub profile: Option<Profile>,
     /// Choices for single kernels.

@@ -30,6 +30,8 @@ pub struct KernelChoice {
     /// One for each folded body, the most important first. A launch runs the first whose values it has, or
     /// else the original body.
     pub folds: Vec<Fold>,
+    /// Whether its folded bodies also unroll the loops that the source or the compiler kept rolled.
+    pub unroll: bool,
 }
 
 /// What matters of a launch.

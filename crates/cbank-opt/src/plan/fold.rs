@@ -33,6 +33,8 @@ pub struct FoldEffects {
     pub branches: u32,
     /// Loops whose trip count became known.
     pub loops: u32,
+    /// Loops that were kept rolled, and that [may now unroll](crate::tuning::KernelChoice::unroll).
+    pub released_loops: u32,
     /// Functions whose local arrays are all in registers now.
     pub stack_frames: u32,
     /// Callees that got a copy for the values.
@@ -85,6 +87,11 @@ impl fmt::Display for FoldEffects {
             (self.divisions, ["division", "divisions"], "reduced"),
             (self.branches, ["branch", "branches"], "removed"),
             (self.loops, ["loop", "loops"], "counted"),
+            (
+                self.released_loops,
+                ["rolled loop", "rolled loops"],
+                "free to unroll",
+            ),
             (
                 self.stack_frames,
                 ["stack frame", "stack frames"],

@@ -38,6 +38,8 @@ pub(crate) struct Validator<'v, 'a> {
     pub program: &'v Program<'v, 'a>,
     is_linked: bool,
     is_preview: bool,
+    /// Whether each kernel gets a register limit that also holds under another compiler.
+    pub limits_all: bool,
     /// The limits that earlier attempts needed.
     pub limits: RegisterLimits,
 }
@@ -48,6 +50,7 @@ impl<'v, 'a> Validator<'v, 'a> {
             program,
             is_linked: job.options.is_relocatable(program.module),
             is_preview: job.is_preview,
+            limits_all: true,
             limits: RegisterLimits::new(),
         }
     }
@@ -94,7 +97,7 @@ impl<'v, 'a> Validator<'v, 'a> {
             return Ok(Validated { ptx, violations });
         };
         let before = &baseline.machines(program.module, affected.iter().copied())?;
-        for &id in &affected {
+        for &id in affected.iter().filter(|_| self.limits_all) {
             let limit = constraints.limits.entry(id).or_default();
             limit.most = limit.most.or_else(|| standing_limit(program, id, before));
         }

@@ -76,6 +76,45 @@ fn a_loop_that_the_programmer_kept_rolled_stays_so() {
 }
 
 #[test]
+fn unless_the_plan_asks_for_more_unrolling() {
+    let source = "__global__ void k(int *out, int n) {
+        _Pragma(\"unroll 1\") for (int i = 0; i < 8; i++) out[i * 64] /= n;
+        _Pragma(\"unroll 1\") for (int i = 0; i < threadIdx.x; i++) out[i] += n; }";
+    let mut options = folding(&["param1=7"]);
+    options.tuning.get_mut("k").unwrap().unroll = true;
+    let optimized = checked(&compile(source, &[]), &options);
+    let body = folded_body(&optimized);
+    assert_eq!([count(body, "nounroll"), count(body, "st.global")], [0, 9]);
+    assert_eq!(count(&optimized.ptx, "nounroll"), 2);
+    let account = optimized.plan.folds[0].to_string();
+    assert!(
+        account.ends_with("2 rolled loops free to unroll"),
+        "{account}"
+    );
+}
+
+#[test]
+fn the_indices_are_read_once_and_before_the_guard() {
+    let source = "__global__ void k(int *out, int n) { out[blockIdx.x * 64 + threadIdx.x] /= n; }";
+    let optimized = checked(&compile(source, &[]), &folding(&["param1=7", "param1=9"]));
+    let (start, rest) = optimized.ptx.split_once("// cbank: fold 0").unwrap();
+    for index in ["%tid.x", "%ctaid.x"] {
+        assert_eq!([count(start, index), count(rest, index)], [1, 0]);
+    }
+}
+
+#[test]
+fn machine_code_that_needs_no_register_limit_gets_none() {
+    let ptx = compile("__global__ void k(int *out, int n) { *out /= n; }", &[]);
+    let mut options = folding(&["param1=7"]);
+    assert_eq!(count(&checked(&ptx, &options).ptx, ".maxnreg"), 1);
+    options.only_assembled = true;
+    assert_eq!(count(&checked(&ptx, &options).ptx, ".maxnreg"), 0);
+    let unvalidated = optimize_unvalidated(&ptx, &options).unwrap();
+    assert_eq!(count(&unvalidated.ptx, ".maxnreg"), 1);
+}
+
+#[test]
 fn an_indexed_shape_and_a_local_array_become_constants_and_registers() {
     let source = "struct Shape { int rank, sizes[6]; };
         __global__ void k(Shape shape, int *out) {
@@ -144,11 +183,12 @@ fn folded_values_decide_a_reads_placement_and_its_line_stays_the_inputs() {
 }
 
 #[test]
-fn the_original_body_stays_byte_for_byte() {
+fn the_original_body_stays_byte_for_byte_but_for_its_index() {
     let ptx = module("", "div.u32 %v, %r2, %r1;");
     let optimized = checked(&ptx, &folding(&["param1=7"]));
     let original = &ptx[ptx.find("mov.u32 %i").unwrap()..ptx.rfind('}').unwrap()];
-    assert!(optimized.ptx.contains(original));
+    let with_own_index = optimized.ptx.replace("%cbank_tid_x", "%tid.x");
+    assert!(with_own_index.contains(original));
     let sentence = "folded param1 = 7 into k: 1 division reduced";
     assert_eq!(optimized.plan.folds[0].to_string(), sentence);
 }

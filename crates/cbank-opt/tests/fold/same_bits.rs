@@ -164,6 +164,46 @@ fn a_limit_that_passes_through_memory_is_hidden_too() {
 }
 
 #[test]
+fn only_a_load_that_can_follow_the_store_is_hidden() {
+    let (store, load) = ("st.shared.f32 [%at], %f1;", "ld.shared.f32 %f5, [%at];");
+    let one = format!("param1={}", 1f32.to_bits());
+    let again = "setp.eq.f32 %p1, %f3, %f2; @%p1 bra again;";
+    for (accesses, is_hidden) in [
+        (format!("{store} {load}"), true),
+        (format!("{load} {store}"), false),
+        (format!("again: {load} {store} {again}"), true),
+        (format!("{store} bar.sync 0; {load}"), false),
+        (format!("{store} bar.warp.sync -1; {load}"), true),
+    ] {
+        let body = format!(
+            "mov.b32 %f1, %r1; mov.b32 %f2, %r2; ld.global.f32 %f3, [%rd0+4];
+            {{ .reg .b32 %at; mov.u32 %at, 0; {accesses} }}
+            min.f32 %f4, %f3, %f5; max.f32 %f0, %f4, 0f00000000; mov.b32 %v, %f0;"
+        );
+        let optimized = checked(&module("", &body), &folding(&[&one]));
+        effects(&optimized);
+        assert_eq!(
+            optimized.ptx.contains("%cbank_opaque"),
+            is_hidden,
+            "{accesses}"
+        );
+        assert!(!assemble(&optimized.ptx).0.contains(".SAT"), "{accesses}");
+    }
+}
+
+#[test]
+fn a_running_maximum_hides_only_its_first_value() {
+    let source = "__global__ void k(float *out, const float *in, int n, int last) {
+        float most = 0;
+        _Pragma(\"unroll 1\") for (int i = 0; i < n; i++) if (threadIdx.x + i < last) most = fmaxf(most, fminf(in[i], 1));
+        *out = most; }";
+    let optimized = checked(&compile(source, &[]), &folding(&["param2=9"]));
+    let body = folded_body(&optimized);
+    assert!(body.contains("%cbank_zero") && !body.contains("%cbank_opaque"));
+    assert!(!assemble(&optimized.ptx).0.contains(".SAT"));
+}
+
+#[test]
 fn a_clamp_in_double_precision_keeps_its_order() {
     let body = "{ .reg .f64 %d<3>; cvt.f64.f32 %d0, %f3; cvt.f64.f32 %d1, %f1;
         add.rn.f64 %d2, %d1, 0d3FF0000000000000; min.f64 %d0, %d0, %d2; max.f64 %d0, %d0, %d1;
@@ -239,6 +279,23 @@ fn a_read_that_is_known_to_stray_keeps_its_address_in_a_register() {
         [is_hidden("param1=255"), is_hidden("param1=100000")],
         [false, true]
     );
+}
+
+#[test]
+fn a_loop_that_would_spill_is_kept_rolled_in_ptxas_too() {
+    let source = "__global__ void k(int *__restrict__ out, const int *__restrict__ a, int n) {
+        a += threadIdx.x, out += threadIdx.x;
+        _Pragma(\"unroll 1\") for (int i = 0; i < n; i++)
+          _Pragma(\"unroll 1\") for (int j = 0; j < n; j++)
+            out[(i * n + j) * 64] = a[i * 128] * a[j * 192] + a[j * 320]; }";
+    let optimized = checked(&compile(source, &[]), &folding(&["param2=20"]));
+    assert_eq!(effects(&optimized).loops, 2);
+    assert!(
+        optimized.plan.rollbacks[0]
+            .to_string()
+            .contains("unrolling")
+    );
+    assert_eq!(folded_body(&optimized).matches("nounroll").count(), 2);
 }
 
 #[test]

@@ -109,6 +109,7 @@ impl Rewrite<'_> {
                 provenance: file.map_or(Provenance::Source(&origin), Provenance::Linked),
                 backend: &Backend {
                     relocatable: part.is_relocatable,
+                    only_assembled: part.cubin.is_some(),
                     validator,
                 },
             };

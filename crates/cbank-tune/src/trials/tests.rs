@@ -81,11 +81,20 @@ impl<Cost: Fn(usize, usize, Placement) -> Option<f64>> Laboratory for Model<Cost
             .collect())
     }
 
+    fn time_untouched_again(&mut self) -> Result<Result<Measurement, Rejection>> {
+        Ok(Ok(Measurement::default()))
+    }
+
     fn built(&self, _: &str) -> BuiltKernel {
         BuiltKernel::default()
     }
 
-    fn try_out(&mut self, choices: &Choices, _: &str) -> Result<Result<Measurement, Rejection>> {
+    fn try_out(
+        &mut self,
+        choices: &Choices,
+        _: &str,
+        _: Promise,
+    ) -> Result<Result<Measurement, Rejection>> {
         self.builds += 1;
         let time = |(name, choice): (&String, _)| {
             let reads = placements(choice, self.tables).into_iter().enumerate();
@@ -303,6 +312,10 @@ struct Folding {
     /// From the round (1 for the winners), the placement and the folded value, or 0. nvcc's code takes 100.
     cost: fn(u32, Placement, usize) -> f64,
     tried: Vec<usize>,
+    /// The values of the builds that were given more than one run.
+    promising: Vec<usize>,
+    /// What more unrolling multiplies a cost by, if the kernel has a rolled loop.
+    unrolling: Option<f64>,
     /// The value that validation rolls back, and the one that gives a wrong result.
     refused: Option<usize>,
     wrong: Option<usize>,
@@ -329,9 +342,14 @@ impl Laboratory for Folding {
         let code = Fingerprint {
             reads: vec![(state(&choices["k"]).0, false)],
             folds: choices["k"].folds.clone(),
+            releases_loops: choices["k"].unroll && self.unrolling.is_some(),
             ..Fingerprint::default()
         };
         Ok([("k".to_owned(), code)].into())
+    }
+
+    fn time_untouched_again(&mut self) -> Result<Result<Measurement, Rejection>> {
+        Ok(Ok(with_result((self.cost)(1, Placement::Constant, 0), 0)))
     }
 
     fn built(&self, _: &str) -> BuiltKernel {
@@ -346,15 +364,20 @@ impl Laboratory for Folding {
         &mut self,
         choices: &Choices,
         label: &str,
+        is_promising: Promise,
     ) -> Result<Result<Measurement, Rejection>> {
         let (placement, value) = state(&choices["k"]);
         self.tried.push(value);
         let round = u32::from(label == "the winners");
         let digest = u64::from(self.wrong == Some(value));
-        Ok(Ok(with_result(
-            (self.cost)(round, placement, value),
-            digest,
-        )))
+        let factor = self
+            .unrolling
+            .filter(|_| choices["k"].unroll)
+            .unwrap_or(1.0);
+        let measurement = with_result(factor * (self.cost)(round, placement, value), digest);
+        self.promising
+            .extend(is_promising(&measurement.times).then_some(value));
+        Ok(Ok(measurement))
     }
 }
 
@@ -363,12 +386,18 @@ impl Folding {
         Self {
             cost,
             tried: Vec::new(),
+            promising: Vec::new(),
+            unrolling: None,
             refused: None,
             wrong: None,
         }
     }
 
     fn tune(&mut self) -> (Placement, usize) {
+        state(&self.choice())
+    }
+
+    fn choice(&mut self) -> KernelChoice {
         let slot = Slot {
             table: "t".to_owned(),
             is_per_lane: true,
@@ -381,7 +410,7 @@ impl Folding {
         let before = with_result(100.0, 0);
         assert!(run(&mut searches, &before, self, 16).unwrap());
         confirm(&mut searches, &before, self).unwrap();
-        state(&searches[0].choice(searches[0].best()))
+        searches[0].choice(searches[0].best())
     }
 }
 
@@ -394,6 +423,42 @@ fn a_fold_is_kept_only_for_a_gain_and_the_modest_one_is_tried_only_without_one()
     assert_eq!(Folding::new(modest).tune().1, 3);
     let none = |_, _, value| [100.0, 110.0, 99.5, 100.0][value];
     assert_eq!(Folding::new(none).tune(), (Placement::Constant, 0));
+}
+
+#[test]
+fn a_build_that_starts_no_faster_than_the_best_gets_no_more_runs() {
+    let mut folding = Folding::new(|_, _, value| [100.0, 50.0, 60.0, 10.0][value]);
+    folding.tune();
+    assert!(folding.tried.contains(&2) && !folding.promising.contains(&2));
+    // The default is reported, so it gets all its runs whatever it takes.
+    assert_eq!(folding.promising, [0, 1, 1]);
+}
+
+#[test]
+fn more_unrolling_is_kept_only_for_a_gain_even_where_the_fold_alone_has_none() {
+    for (unrolling, gains_alone, expected) in [
+        (Some(0.8), true, (2, true)),
+        (Some(0.8), false, (1, true)),
+        (Some(1.2), true, (2, false)),
+        (Some(1.2), false, (0, false)),
+        (None, true, (2, false)),
+    ] {
+        let mut folding = Folding::new(match gains_alone {
+            true => |_, _, value| [100.0, 90.0, 50.0, 100.0][value],
+            false => |_, _, _| 100.0,
+        });
+        folding.unrolling = unrolling;
+        let choice = folding.choice();
+        assert_eq!((state(&choice).1, choice.unroll), expected);
+    }
+}
+
+#[test]
+fn a_gpu_that_gets_faster_during_the_tuning_makes_no_winner() {
+    let warmed_up = |_, _, value| [90.0, 92.0, 92.0, 92.0][value];
+    assert_eq!(Folding::new(warmed_up).tune().1, 0);
+    let also_gains = |_, _, value| [90.0, 85.0, 92.0, 92.0][value];
+    assert_eq!(Folding::new(also_gains).tune().1, 1);
 }
 
 #[test]
