@@ -132,6 +132,7 @@ impl Rewrite<'_> {
                 provenance: file.map_or(Provenance::Source(&origin), Provenance::Linked),
                 backend: &Backend {
                     relocatable: part.is_relocatable,
+                    only_assembled: matches!(part.code, Code::Cubin(_)),
                     validator,
                 },
             };
