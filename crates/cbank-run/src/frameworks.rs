@@ -1,4 +1,4 @@
-//! The kernel caches of CuPy, Numba and PyTorch's jiterator. A cubin that they cached earlier comes with no PTX.
+//! The kernel caches of CuPy and of PyTorch's jiterator. A cubin that they cached earlier comes with no PTX.
 //! So under cbank each gets a folder of its own, whose cubins were all compiled while cbank watched.
 
 use std::io;
@@ -10,14 +10,13 @@ use cbank_system::Cache;
 pub fn folders(cache: &Cache) -> io::Result<Vec<(&'static str, PathBuf)>> {
     let caches = [
         ("CUPY_CACHE_DIR", "cupy"),
-        ("NUMBA_CACHE_DIR", "numba"),
         ("PYTORCH_KERNEL_CACHE_PATH", "torch"),
     ];
     let folder = |(variable, name)| Ok((variable, std::path::absolute(cache.folder(name)?)?));
     caches.into_iter().map(folder).collect()
 }
 
-/// Where the PTX of CuPy's and PyTorch's cubins is filed. They never drop a cubin, so this never drops its PTX.
+/// Where the PTX of their cubins is filed. They never drop a cubin, so this never drops its PTX.
 pub fn sources(cache: &Cache) -> io::Result<Cache> {
     Ok(Cache::at(cache.folder("sources")?, u64::MAX))
 }

@@ -55,13 +55,11 @@ fn a_cubin_from_a_frameworks_cache_is_reached_in_a_later_run() {
 }
 
 #[test]
-fn the_frameworks_get_caches_that_hold_no_cubin_of_an_earlier_plain_run() {
+fn cupy_and_pytorch_get_caches_that_hold_no_cubin_of_an_earlier_plain_run() {
     let scene = Scene::new();
-    let mut cbank =
-        scene.cbank("run -- printenv CUPY_CACHE_DIR NUMBA_CACHE_DIR PYTORCH_KERNEL_CACHE_PATH");
+    let mut cbank = scene.cbank("run -- printenv CUPY_CACHE_DIR PYTORCH_KERNEL_CACHE_PATH");
     let ran = scene.observe(cbank.env("CUPY_CACHE_DIR", "mine"));
-    let folders = ["cache/cupy", "cache/numba", "cache/torch"]
-        .map(|it| format!("{}\n", scene.path(it).display()));
+    let folders = ["cache/cupy", "cache/torch"].map(|it| format!("{}\n", scene.path(it).display()));
     assert_eq!(ran.output, folders.concat());
 }
 
