@@ -46,7 +46,7 @@ pub(crate) fn run(module: &Module, job: &mut Job) -> Result<Option<String>, Erro
     kernels.retain(|&id, _| {
         legality.can_change(id).is_ok()
             && can_be_limited(program, id, legality.is_relocatable())
-            && !may_wait_for_its_grid(program, id)
+            && !program.may_wait_for_its_grid(id)
     });
     if let Some(baseline) = &mut job.baseline {
         let machines = baseline.machines(module, kernels.keys().copied())?;
@@ -58,13 +58,6 @@ pub(crate) fn run(module: &Module, job: &mut Job) -> Result<Option<String>, Erro
         });
     }
     validate(MoreRegisters { program, kernels }, job)
-}
-
-/// A barrier across the grid finds its workspace in these registers, and needs every block resident.
-fn may_wait_for_its_grid(program: &Program, kernel: FunctionId) -> bool {
-    let functions = program.possible_callees(kernel).into_iter();
-    let mut bodies = functions.filter_map(|it| program.function(it).body);
-    bodies.any(|it| it.of(program.module.source).contains("%envreg"))
 }
 
 fn validate(mut rewrite: MoreRegisters, job: &mut Job) -> Result<Option<String>, Error> {

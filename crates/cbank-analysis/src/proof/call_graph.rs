@@ -50,6 +50,13 @@ impl Program<'_, '_> {
         functions
     }
 
+    /// A barrier across the grid finds its workspace in the `%envreg` registers, and needs every block resident.
+    pub fn may_wait_for_its_grid(&self, kernel: FunctionId) -> bool {
+        let functions = self.possible_callees(kernel).into_iter();
+        let mut bodies = functions.filter_map(|it| self.function(it).body);
+        bodies.any(|it| it.of(self.module.source).contains("%envreg"))
+    }
+
     /// The functions that can run without a call by their own name from a kernel of this module: those
     /// that are exported, aliased or named by anything but a call, and all that they call.
     pub fn open_to_unknown_callers(&self) -> FxHashSet<FunctionId> {

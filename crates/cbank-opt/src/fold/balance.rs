@@ -30,9 +30,7 @@ pub(super) fn rebalance(
     baseline: &mut Baseline,
 ) {
     let mut weigh = |weights: &BTreeMap<FunctionId, usize>| {
-        for (id, kernel) in kernels.iter_mut() {
-            kernel.counterweight = weights.get(id).copied().unwrap_or(0);
-        }
+        set_weights(kernels, weights);
         measure(program, kernels, baseline)
     };
     let plain = weigh(&BTreeMap::new());
@@ -52,6 +50,13 @@ pub(super) fn rebalance(
         *weight = (*weight as f64 * (from / (from - to)).min(1.0)) as usize;
         to < from / 2.0
     });
+    set_weights(kernels, &weights);
+}
+
+fn set_weights(
+    kernels: &mut BTreeMap<FunctionId, FoldedKernel>,
+    weights: &BTreeMap<FunctionId, usize>,
+) {
     for (id, kernel) in kernels {
         kernel.counterweight = weights.get(id).copied().unwrap_or(0);
     }

@@ -80,7 +80,7 @@ fn register_limit(
     if !can_be_limited(program, id, is_linked) || bodies().flat_map(|it| &it.calls).any(is_unknown)
     {
         Err(Unchecked::NoLimit)
-    } else if names("%envreg") {
+    } else if program.may_wait_for_its_grid(id) {
         Err(Unchecked::GridBarrier)
     } else if names("%nctaid") && bodies().any(accumulates_floats) {
         Err(Unchecked::GridSums)

@@ -125,6 +125,11 @@ pub(crate) fn room(legality: &Legality, kernel: &Kernel) -> Result<Room, Obstacl
     )?;
     let reach = legality.program.reach(kernel);
     require(!reach.is_open, Obstacle::UnknownCallee)?;
+    // A plan applies by default, so it cannot assume how such a grid is sized, as `fast` does.
+    require(
+        !(follows_plan && legality.program.may_wait_for_its_grid(kernel)),
+        Obstacle::Cooperative,
+    )?;
     let mut used = FxHashSet::default();
     for &function in &reach.functions {
         for instruction in &legality.program.body(function).code.instructions {
@@ -135,10 +140,6 @@ pub(crate) fn room(legality: &Legality, kernel: &Kernel) -> Result<Room, Obstacl
                     Term::Name(name) => {
                         // These registers tell how large shared memory is and where it lies.
                         require(!name.contains("_smem_"), Obstacle::DynamicShared)?;
-                        // A barrier across the grid finds its workspace in these. A plan applies by
-                        // default, so it cannot assume how such a grid is sized, as `fast` does.
-                        let syncs_grid = matches!(name, "%envreg1" | "%envreg2");
-                        require(!(syncs_grid && follows_plan), Obstacle::Cooperative)?;
                     }
                     Term::Symbol(symbol @ Symbol::Variable(_)) => _ = used.insert((kernel, symbol)),
                     Term::Symbol(symbol @ Symbol::Local(_)) => _ = used.insert((function, symbol)),
