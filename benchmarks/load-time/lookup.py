@@ -56,7 +56,15 @@ def cupy_elementwise() -> None:
 
 def cuda_core(*, is_linked: bool = False) -> None:
     import cupy
-    from cuda.core import Device, LaunchConfig, Linker, LinkerOptions, Program, ProgramOptions, launch
+    from cuda.core import (
+        Device,
+        LaunchConfig,
+        Linker,
+        LinkerOptions,
+        Program,
+        ProgramOptions,
+        launch,
+    )
 
     device = Device()
     device.set_current()

@@ -129,7 +129,7 @@ impl Bench {
 
     fn judge(&mut self, name: &str, figures: &str, target: &str, is_met: bool) {
         let verdict = if is_met { "met" } else { "MISSED" };
-        println!("{name:26}{figures:56}{target}: {verdict}");
+        println!("{name:26}{figures:60} {target}: {verdict}");
         self.all_met &= is_met;
     }
 
