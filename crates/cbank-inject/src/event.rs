@@ -112,6 +112,8 @@ on_the_wire! {
         45 = KernelTime { name: String, block: [u32; 3], launches: u64, nanoseconds: u64 },
         /// The device too may write the pinned source of an upload to this address, so its changes tell nothing.
         46 = SourceUnwatched { address: u64 },
+        /// An upload is added to a graph by hand, and its source now holds bytes of this hash.
+        47 = AddedUpload { template: u64, address: u64, source: u64, digest: u64 },
     }
 }
 

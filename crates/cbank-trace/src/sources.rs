@@ -24,6 +24,8 @@ struct Capture {
     moments: Range<u64>,
     /// The destination, the source and the source's hash of each upload, until the graph tells their sizes.
     uploads: Vec<(u64, u64, u64)>,
+    /// The hash for each destination and source of the uploads that were added by hand.
+    added: FxHashMap<(u64, u64), u64>,
     /// By source and size: the hash of what it held, unless that differed between uploads.
     digests: BTreeMap<(u64, u64), Option<u64>>,
 }
@@ -78,8 +80,16 @@ impl Sources {
         }
     }
 
+    pub fn add_node(&mut self, template: u64, address: u64, source: u64, digest: u64) {
+        if self.captured.len() > MOST_KEPT {
+            self.captured.clear();
+        }
+        let capture = self.captured.entry(template).or_default();
+        capture.added.entry((address, source)).or_insert(digest);
+    }
+
     pub fn end_capture(&mut self, thread: u32, template: u64, moment: u64) {
-        if self.captured.len() == MOST_KEPT {
+        if self.captured.len() > MOST_KEPT {
             self.captured.clear();
         }
         if let Some(mut capture) = self.capturing.remove(&thread) {
@@ -117,6 +127,11 @@ impl Sources {
                     .entry((source, size))
                     .or_insert(Some(digest));
                 *held = held.filter(|&it| it == digest);
+            }
+        }
+        for (key, digest) in std::mem::take(&mut capture.added) {
+            if let Some(&Some(size)) = sizes.get(&key) {
+                capture.digests.entry((key.1, size)).or_insert(Some(digest));
             }
         }
         // A graph that fills a source itself does not depend on what that held.

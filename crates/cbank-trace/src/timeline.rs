@@ -97,6 +97,12 @@ impl Timeline {
                 source,
                 digest,
             } => sources.capture(thread, address, source, digest),
+            Event::AddedUpload {
+                template,
+                address,
+                source,
+                digest,
+            } => sources.add_node(template, address, source, digest),
             Event::CaptureEnd { thread, template } => {
                 sources.end_capture(thread, template, *moment)
             }

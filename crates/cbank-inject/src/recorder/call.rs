@@ -76,6 +76,7 @@ pub fn note(event: Event) {
         ..
     }
     | Event::EventDone { .. }
+    | Event::MayHaveWaited { .. }
     | Event::ContextDone { .. } = event
     {
         sources::check_pending();

@@ -41,6 +41,7 @@ pub fn handler(name: &str) -> Option<fn(&Call)> {
             note(Event::GraphUpdate { graph, nodes });
             name_template(it, graph);
         },
+        "cuGraphAddMemcpyNode" => |it| add_copy(it, it.arguments.follow(4)),
         "cuGraphLaunch" => |it| {
             let graph = it.word(0);
             if !mode::is_tuning() {
@@ -67,6 +68,12 @@ pub fn handler(name: &str) -> Option<fn(&Call)> {
         },
         _ => return None,
     })
+}
+
+fn add_copy(call: &Call, parameters: Words) {
+    if !mode::is_tuning() {
+        sources::add_node(call.word(1), &Transfer::solid(parameters).in_graph());
+    }
 }
 
 fn name_template(call: &Call, graph: u64) {

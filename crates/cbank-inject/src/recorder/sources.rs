@@ -9,9 +9,18 @@ use super::log;
 use crate::event::{Contents, Event, HostBytes, Node, Work};
 use crate::host;
 
-/// How many of an upload's words are looked up, and how many sources are kept until the next wait.
+/// How many of an upload's words are looked up, and how many sources are kept.
 const MOST_POINTERS: usize = 64;
 const MOST_PENDING: usize = 64;
+/// A wait need not be for the copy, and only cbank knows. So a source is looked at before this many.
+const MOST_CHECKS: u32 = 4;
+
+/// The pinned source of an asynchronous upload.
+struct Pending {
+    size: u64,
+    digest: u64,
+    checks: u32,
+}
 
 struct Pinned {
     context: u64,
@@ -30,8 +39,8 @@ struct GraphUpload {
 struct Sources {
     /// By address.
     pinned: BTreeMap<u64, Pinned>,
-    /// The size and the hash of each pinned source that was enqueued since the last wait.
-    pending: BTreeMap<u64, (u64, u64)>,
+    /// By address.
+    pending: BTreeMap<u64, Pending>,
     /// By executable graph.
     graphs: BTreeMap<u64, Vec<GraphUpload>>,
 }
@@ -88,6 +97,7 @@ pub fn add_pinned_memory(context: u64, address: u64, size: u64) {
 }
 
 pub fn remove_pinned_memory(address: u64) {
+    check_pending();
     let mut sources = log::lock(&SOURCES);
     if let Some(freed) = sources.pinned.remove(&address) {
         (sources.pending).retain(|source, _| source.wrapping_sub(address) >= freed.size);
@@ -124,9 +134,16 @@ pub fn expect(address: u64, source: u64, size: u64, digest: u64) -> bool {
     if sources.pending.len() == MOST_PENDING && !sources.pending.contains_key(&source) {
         sources.pending.pop_first();
     }
-    match sources.pending.insert(source, (size, digest)) {
-        Some((old_size, old)) if old_size != size => check(source, old_size, old),
-        Some((_, old)) if old != digest => changed(source, old),
+    match sources.pending.insert(
+        source,
+        Pending {
+            size,
+            digest,
+            checks: 0,
+        },
+    ) {
+        Some(old) if old.size != size => drop(check(source, &old)),
+        Some(old) if old.digest != digest => changed(source, old.digest),
         _ => {}
     }
     true
@@ -135,17 +152,24 @@ pub fn expect(address: u64, source: u64, size: u64, digest: u64) -> bool {
 /// Call this before a wait is recorded: until then, the host had no right to change a source.
 pub fn check_pending() {
     let mut sources = log::lock(&SOURCES);
-    while let Some((source, (size, digest))) = sources.pending.pop_first() {
-        if sources.is_exposed(source, size) == Some(false) {
-            check(source, size, digest);
-        }
-    }
+    let mut pending = std::mem::take(&mut sources.pending);
+    pending.retain(|&source, it| {
+        it.checks += 1;
+        sources.is_exposed(source, it.size) == Some(false)
+            && check(source, it)
+            && it.checks < MOST_CHECKS
+    });
+    sources.pending = pending;
 }
 
-fn check(source: u64, size: u64, digest: u64) {
-    if host::read(source, size).is_some_and(|it| Contents::digest_of(&it) != digest) {
-        changed(source, digest);
+/// Gives false if the source has changed.
+fn check(source: u64, pending: &Pending) -> bool {
+    let is_same = host::read(source, pending.size)
+        .is_none_or(|it| Contents::digest_of(&it) == pending.digest);
+    if !is_same {
+        changed(source, pending.digest);
     }
+    is_same
 }
 
 fn changed(source: u64, digest: u64) {
@@ -157,6 +181,24 @@ pub fn capture(thread: u32, address: u64, source: u64, size: u64) {
     if let Some(bytes) = host::read(source, size) {
         log::write(&Event::CapturedUpload {
             thread,
+            address,
+            source,
+            digest: Contents::digest_of(&bytes),
+        });
+    }
+}
+
+/// The same for a node that is added by hand.
+pub fn add_node(template: u64, work: &Work) {
+    if let Work::Upload {
+        address,
+        size,
+        source,
+    } = *work
+        && let Some(bytes) = host::read(source, size)
+    {
+        log::write(&Event::AddedUpload {
+            template,
             address,
             source,
             digest: Contents::digest_of(&bytes),

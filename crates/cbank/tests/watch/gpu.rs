@@ -32,6 +32,7 @@ fn check(workshop: &Workshop, name: &str, command: &str) -> (i32, String) {
     };
     let line = format!("--format json{flags} --save {name}.trace -- {command}");
     let (status, out, errors) = outcome(&mut workshop.watch(&line));
+    keep(workshop, name);
     let report = errors.split("cbank: ").next().unwrap();
     assert_eq!(brief(report), expected(name), "{name}: {out}{errors}");
     let mut replay = workshop.watch(&format!("--format json{flags} --replay {name}.trace"));
@@ -58,7 +59,6 @@ fn check_case(workshop: &Workshop, name: &str, command: &str) {
         (1, "WRONG\n".into())
     };
     assert_eq!(check(workshop, name, command), right);
-    keep(workshop, name);
 }
 
 #[test]
@@ -68,8 +68,8 @@ fn a_copy_in_each_file_is_unwritten_until_there_is_one() {
         let workshop = Workshop::with_case(name);
         workshop.compile_units(&format!("{mode} {COMPRESS}"));
         workshop.nvcc(&format!("{COMPRESS} 1.o 2.o -o app"));
-        check_case(&workshop, name, "./app");
         check(&workshop, name, "env CUDA_MODULE_LOADING=EAGER ./app");
+        check_case(&workshop, name, "./app");
     }
 }
 
@@ -103,7 +103,6 @@ fn each_way_to_order_an_upload_is_followed() {
             _ => (has_warning.into(), "ok\n".into()),
         };
         assert_eq!(check(&workshop, scene, &format!("./app {scene}")), right);
-        keep(&workshop, scene);
     });
 }
 
@@ -124,7 +123,6 @@ fn each_mistake_gets_its_finding_and_its_corrected_twin_gets_none() {
         // A mistake need not do harm every time.
         let is_right = name.ends_with("-fixed") || arguments.starts_with("correct");
         assert!(out == "ok\n" || !is_right, "{name}");
-        keep(&workshop, &name);
     });
 }
 
@@ -145,7 +143,6 @@ fn a_race_is_found_on_a_spilled_table_and_with_no_ptx() {
         let line = format!("nvcc {flags} {COMPRESS} case.cu -o app");
         run(workshop.command(launcher, &line).arg(library_flag()));
         assert_eq!(check(&workshop, &name, "./app").0, 1);
-        keep(&workshop, &name);
         if *build != "other-gpu" {
             check_case(&workshop, &format!("{name}-fixed"), "./app fixed");
         }
@@ -162,7 +159,6 @@ fn a_library_kernel_that_writes_a_table_counts_as_an_upload() {
         check(&workshop, name, "python3 case.py"),
         (1, "ok\n".into())
     );
-    keep(&workshop, name);
     check_case(&workshop, &format!("{name}-fixed"), "python3 case.py fixed");
 }
 
@@ -174,7 +170,6 @@ fn slow_reads_are_notes_in_the_order_of_their_kernels_time() {
         check(&workshop, "slow-kernels", "./app"),
         (0, "ok\n".into())
     );
-    keep(&workshop, "slow-kernels");
 }
 
 #[test]
@@ -213,7 +208,6 @@ fn the_driver_api_is_covered_with_each_kind_of_image() {
         let result = check(&workshop, "driver-api", &format!("./app image {way}"));
         assert_eq!(result, (1, "ok\n".into()));
     }
-    keep(&workshop, "driver-api");
 }
 
 #[test]
