@@ -22,6 +22,8 @@ pub struct Uses<'a> {
     pub followed: BTreeSet<u32>,
     /// The offsets in the parameters' bank of the words that a store's address is computed from.
     pub stored_through: BTreeSet<u32>,
+    /// The same for a load's address.
+    pub loaded_through: BTreeSet<u32>,
     /// Whether it has no branch, guard or selection, and keeps nothing in shared or local memory.
     pub is_straight: bool,
 }
@@ -57,6 +59,7 @@ pub fn uses_of<T>(
         indexed: reads::follow(&body, &flow, &reads::indexed_loads(&body), None),
         followed: sources(&[Operation::Load, Operation::Store], SYMBOL_BANK),
         stored_through: sources(&[Operation::Store], PARAMETER_BANK),
+        loaded_through: sources(&[Operation::Load], PARAMETER_BANK),
         is_straight: is_straight(&body),
     })))
 }

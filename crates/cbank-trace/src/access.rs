@@ -89,6 +89,13 @@ impl Upload {
         }
     }
 
+    /// The 8 bytes at an offset in the symbol, if they are known.
+    pub fn word_at(&self, offset: u64) -> Option<u64> {
+        let known = &self.contents.as_ref()?.start;
+        let rest = known.get(offset.checked_sub(self.bytes.start)? as usize..)?;
+        rest.first_chunk().map(|it| u64::from_le_bytes(*it))
+    }
+
     /// Whether both write some of the same bytes.
     pub fn overlaps(&self, other: &Self) -> bool {
         self.bytes.start < other.bytes.end && other.bytes.start < self.bytes.end

@@ -23,12 +23,14 @@ pub enum Incident {
         size: u64,
         neighbours: Vec<usize>,
     },
-    /// A kernel got the address of the symbol's placeholder in this parameter.
+    /// A kernel got the address of the symbol's placeholder in this parameter, where it may be a
+    /// member that nothing uses.
     PlaceholderGiven {
         symbol: usize,
         submitter: Submitter,
         kernel: Rc<str>,
         parameter: u32,
+        may_be_unused: bool,
     },
     /// A kernel got the address of a constant in this parameter, and stores through it.
     KernelWrite {

@@ -219,13 +219,15 @@ impl Runner {
         } else if let Some(symbol) = self
             .symbols
             .behind_placeholder(place.context, given.address)
-            && !uses().is_some_and(|it| it.unused.contains(&parameter))
+            && let is_used = uses().and_then(|it| it.takes((parameter, given.offset)))
+            && is_used != Some(false)
         {
             self.incidents.push(Incident::PlaceholderGiven {
                 symbol,
                 submitter,
                 kernel: name,
                 parameter,
+                may_be_unused: is_used.is_none() && given.offset > 0,
             });
         }
     }
@@ -258,7 +260,7 @@ impl Runner {
         holder
     }
 
-    /// Reports a write that starts in a symbol and ends outside it, and adds the neighbours that it reaches.
+    /// Reports a write that ends outside the symbol whose address it was given, and adds the neighbours that it reaches.
     fn add_overrun(
         &mut self,
         address: u64,
@@ -266,11 +268,12 @@ impl Runner {
         submitter: Submitter,
         overlaps: &mut Vec<(usize, Range<u64>)>,
     ) {
-        let Some((symbol, offset)) = self.symbols.holding(address) else {
+        let Some((symbol, offset)) = self.symbols.at_or_before(address) else {
             return;
         };
-        let excess = size.saturating_sub(self.symbols.all[symbol].size - offset);
-        if excess > 0 {
+        let past_end = |offset: u64| offset.saturating_sub(self.symbols.all[symbol].size);
+        let excess = past_end(offset)..past_end(offset.saturating_add(size));
+        if !excess.is_empty() {
             let mut unlisted = self.symbols.behind(symbol, excess);
             unlisted.retain(|new| overlaps.iter().all(|it| it.0 != new.0));
             overlaps.extend(unlisted);

@@ -227,6 +227,25 @@ impl Symbols {
         Some((index, address - start)).filter(|it| it.1 < self.all[index].size)
     }
 
+    /// The same, or else the constant that it lies behind in their bank. The program was never given such an
+    /// address, and so has computed it from that constant's.
+    pub fn at_or_before(&self, address: u64) -> Option<(usize, u64)> {
+        let (start, &index) = self.addresses.range(..=address).next_back()?;
+        let offset = address - start;
+        let is_in_bank = || {
+            let (context, module, place) = self.owners[index];
+            let code = self
+                .modules
+                .get(&module)?
+                .code
+                .get(&self.contexts.get(&context)?.arch)?;
+            let constants = &code.as_ref()?.layout.symbols;
+            let (own, last) = (constants.get(place)?, constants.last()?);
+            Some(own.offset.saturating_add(offset) < last.offset + last.size)
+        };
+        (offset < self.all[index].size || is_in_bank() == Some(true)).then_some((index, offset))
+    }
+
     /// Each symbol that some bytes of device memory overlap, and which of its own bytes those are.
     pub fn within(&self, address: u64, size: u64) -> Vec<(usize, Range<u64>)> {
         let end = address.saturating_add(size);
@@ -239,8 +258,8 @@ impl Symbols {
             .collect()
     }
 
-    /// The same for so many bytes past a constant's end. Its neighbours need not have been looked up.
-    pub fn behind(&mut self, index: usize, bytes: u64) -> Vec<(usize, Range<u64>)> {
+    /// The same for some of the bytes past a constant's end. Its neighbours need not have been looked up.
+    pub fn behind(&mut self, index: usize, bytes: Range<u64>) -> Vec<(usize, Range<u64>)> {
         let (context, module, place) = self.owners[index];
         let Some(code) = self.code(context, module) else {
             return Vec::new();
@@ -248,14 +267,19 @@ impl Symbols {
         let Some([own, later @ ..]) = code.layout.symbols.get(place..) else {
             return Vec::new();
         };
-        let end = (own.offset + own.size).saturating_add(bytes);
+        let [start, end] =
+            [bytes.start, bytes.end].map(|it| (own.offset + own.size).saturating_add(it));
         let reached = later
             .iter()
             .zip(place + 1..)
-            .take_while(|it| it.0.offset < end);
+            .take_while(|it| it.0.offset < end)
+            .filter(|it| start < it.0.offset + it.0.size);
         let overlap = |(it, place): (&cbank_binary::Symbol, usize)| {
             let index = self.copy((context, module, place), &code);
-            (index, 0..it.size.min(end - it.offset))
+            (
+                index,
+                start.saturating_sub(it.offset)..it.size.min(end - it.offset),
+            )
         };
         reached.map(overlap).collect()
     }

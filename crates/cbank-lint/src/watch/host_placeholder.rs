@@ -10,6 +10,7 @@ use crate::Rule;
 
 const READS_HOST_MEMORY: &str =
     "this GPU can read pageable host memory, and the placeholder has values";
+const MEMBER: &str = "it is in a member of a structure, which the kernel may never use";
 const UPLOADED: &str =
     "the symbol has an upload of other bytes, so the host may keep values of its own there";
 const HAS_INITIAL_VALUE: &str =
@@ -101,6 +102,7 @@ pub(super) fn given(
     symbol: &Symbol,
     submitter: Submitter,
     (kernel, parameter): (&Rc<str>, u32),
+    may_be_unused: bool,
     report: &mut dyn FnMut(Hit),
 ) {
     let (name, placeholder) = (&symbol.name, symbol.placeholder);
@@ -119,7 +121,9 @@ pub(super) fn given(
         rule: Rule::HostPlaceholder,
         symbol: name,
         kernel,
-        doubt: (symbol.reads_host_memory && has_values).then_some(READS_HOST_MEMORY),
+        doubt: (symbol.reads_host_memory && has_values)
+            .then_some(READS_HOST_MEMORY)
+            .or(may_be_unused.then_some(MEMBER)),
         times: 1,
         explain: &explain,
     });

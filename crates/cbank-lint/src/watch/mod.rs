@@ -6,6 +6,7 @@ mod coverage;
 mod failed_upload;
 mod folded_constant;
 mod host_placeholder;
+mod host_pointer;
 mod judge;
 mod process;
 mod racing_upload;
@@ -18,7 +19,7 @@ mod tally;
 mod uncaptured_upload;
 mod unwritten_symbol;
 mod upload_overrun;
-mod wrong_contents;
+mod wrong_element_type;
 
 use cbank_trace::{Error, Event};
 

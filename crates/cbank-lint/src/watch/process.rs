@@ -10,9 +10,9 @@ use super::judge::Judge;
 use super::summary::Usage;
 use super::tally::{Hit, Tally};
 use super::{
-    clobbered_upload, constant_write, coverage, folded_constant, host_placeholder, racing_upload,
-    replaced_upload, short_upload, stale_source, uncaptured_upload, unwritten_symbol,
-    upload_overrun, wrong_contents,
+    clobbered_upload, constant_write, coverage, folded_constant, host_placeholder, host_pointer,
+    racing_upload, replaced_upload, short_upload, stale_source, uncaptured_upload,
+    unwritten_symbol, upload_overrun, wrong_element_type,
 };
 use crate::{Rule, Severity};
 
@@ -35,7 +35,8 @@ struct Histories {
     clobbered: clobbered_upload::History,
     unwritten: unwritten_symbol::History,
     short: short_upload::History,
-    contents: wrong_contents::History,
+    pointer: host_pointer::History,
+    element: wrong_element_type::History,
     placeholder: host_placeholder::History,
     folded: folded_constant::History,
     replaced: replaced_upload::History,
@@ -80,7 +81,8 @@ impl Histories {
                 self.racing.upload(access, upload, report);
                 self.clobbered.upload(access, upload);
                 self.unwritten.upload(access, upload);
-                self.contents.upload(access, upload);
+                self.pointer.upload(access, upload);
+                self.element.upload(access, upload);
                 self.placeholder.upload(access, upload);
                 self.folded.upload(access, upload);
                 self.replaced.upload(access, upload);
@@ -91,7 +93,8 @@ impl Histories {
                 self.clobbered.read(access, kernel, report);
                 self.unwritten.read(access, kernel);
                 self.short.read(access, kernel);
-                self.contents.read(access, kernel, report);
+                self.pointer.read(access, kernel, report);
+                self.element.read(access, kernel, report);
                 self.placeholder.read(access, kernel, report);
                 self.replaced.read(access, kernel, report);
                 self.uncaptured.read(access, kernel, report);
@@ -181,6 +184,7 @@ impl Process {
             let is_fully_seen = !(coverage::is_partial(coverage)
                 || symbol.is_pointed_to
                 || symbol.has_unwatched_source
+                || histories.short.may_read_gap(symbol)
                 || untraced.contains(&symbol.module));
             (judge.run.symbols).extend(usage.summary(&self.program, symbol, is_fully_seen));
         }
@@ -230,8 +234,15 @@ fn report_incident(
             submitter,
             kernel,
             parameter,
+            may_be_unused,
         } => {
-            host_placeholder::given(&symbols[symbol], submitter, (&kernel, parameter), report);
+            host_placeholder::given(
+                &symbols[symbol],
+                submitter,
+                (&kernel, parameter),
+                may_be_unused,
+                report,
+            );
             vec![symbol]
         }
         Incident::KernelWrite {

@@ -91,6 +91,16 @@ impl History {
         }
     }
 
+    /// Whether an index or a condition alone keeps some launch from reading unwritten bytes.
+    pub fn may_read_gap(&self, symbol: &Symbol) -> bool {
+        let gaps = self.gaps(symbol.size);
+        self.readers.iter().any(|reader| {
+            let touches =
+                |read: &Read| gaps.iter().any(|it| read.may_touch(it, reader.block_width));
+            symbol.all_zero && reader.reads.iter().any(touches)
+        })
+    }
+
     fn gaps(&self, size: u64) -> Vec<Range<u64>> {
         let starts = [0].into_iter().chain(self.written.values().copied());
         let gaps = starts.zip(self.written.keys().copied().chain([size]));

@@ -1,4 +1,4 @@
-//! `upload-overrun`: a copy or a memset starts in a symbol, and ends outside it.
+//! `upload-overrun`: a copy or a memset to a symbol's address ends outside it.
 
 use std::rc::Rc;
 
@@ -35,7 +35,7 @@ pub(super) fn report(
                 bytes(size),
                 tally::place(submitter)
             )],
-            fixes: vec!["check the size and the element type against the symbol's, which `cudaGetSymbolSize` and `cuModuleGetGlobal` give".into()],
+            fixes: vec!["check the size, the offset and the element type against the symbol's size, which `cudaGetSymbolSize` and `cuModuleGetGlobal` give".into()],
         }
     };
     report(Hit {

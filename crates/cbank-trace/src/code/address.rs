@@ -100,14 +100,12 @@ impl Value {
 
 pub(super) struct Addresses {
     values: Vec<Option<Value>>,
-    is_kernel: bool,
 }
 
 impl Addresses {
-    pub fn of(code: &Code, is_kernel: bool) -> Option<Self> {
+    pub fn of(code: &Code) -> Option<Self> {
         let mut addresses = Self {
             values: vec![None; code.register_count()],
-            is_kernel,
         };
         let mut passes = (0..MOST_PASSES).map(|_| addresses.pass(code));
         passes.any(|has_changed| !has_changed).then_some(addresses)
@@ -147,9 +145,7 @@ impl Addresses {
             Term::Register(register) => self.values[register.index()].clone()?,
             Term::Integer(number) => Value::number(number as i64),
             Term::Symbol(Symbol::Variable(index)) => start_of(Root::Variable(index)),
-            Term::Symbol(Symbol::Param(index)) if self.is_kernel => {
-                start_of(Root::Parameter(index))
-            }
+            Term::Symbol(Symbol::Param(index)) => start_of(Root::Parameter(index)),
             Term::Name("%tid.x") => Value {
                 threads: Some(MOST_THREADS),
                 ..Value::any([])

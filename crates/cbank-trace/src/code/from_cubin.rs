@@ -3,9 +3,10 @@
 use cbank_binary::{Cubin, Layout, Tracing};
 use cbank_sass::Table;
 
-use super::uses::{Read, Uses};
+use super::uses::{Parameters, Read, Uses};
 
 const WORD_BYTES: u64 = 4;
+const POINTER_BYTES: u64 = 8;
 
 pub(super) fn read(cubin: &[u8], layout: &Layout, name: &str) -> Option<Uses> {
     let cubin = Cubin::parse(cubin).ok()?;
@@ -23,7 +24,9 @@ pub(super) fn read(cubin: &[u8], layout: &Layout, name: &str) -> Option<Uses> {
             // One load may fetch several elements, and has no type.
             element: width.min(WORD_BYTES),
             is_float: false,
+            is_integer: false,
             is_followed: false,
+            is_base: false,
             is_certain: false,
         };
         for &(place, width) in &found.fixed {
@@ -49,17 +52,21 @@ pub(super) fn read(cubin: &[u8], layout: &Layout, name: &str) -> Option<Uses> {
                 uses.reads.push((symbol.to_owned(), read(0, width, width)));
             }
         }
-        for place in found.stored_through.iter().map(|&it| u64::from(it)) {
-            let words = kernel
-                .params
-                .iter()
-                .zip(0..)
-                .filter_map(|(parameter, position)| {
-                    let offset = place.checked_sub(kernel.param_base + parameter.offset)?;
-                    (offset < parameter.size).then_some((position, offset as u32))
-                });
-            uses.stored_through.extend(words);
-        }
+        let parameters = || kernel.params.iter().zip(0..);
+        let word_at = |&place: &u32| {
+            parameters().find_map(|(parameter, position)| {
+                let offset = u64::from(place).checked_sub(kernel.param_base + parameter.offset)?;
+                (offset < parameter.size).then_some((position, offset as u32))
+            })
+        };
+        uses.stored_through = found.stored_through.iter().filter_map(word_at).collect();
+        // A member of a structure may be left over from earlier use of the stack, but a whole parameter is meant.
+        let pointers = parameters()
+            .filter(|it| it.0.size == POINTER_BYTES)
+            .map(|it| (it.1, 0));
+        let accessed = found.loaded_through.iter().chain(&found.stored_through);
+        uses.parameters =
+            Parameters::AtLeast(accessed.filter_map(word_at).chain(pointers).collect());
         uses
     };
     cbank_sass::uses_of(&cubin, layout, name, convert).ok()?

@@ -1,10 +1,12 @@
 //! Reads what each kernel of a PTX module does with variables and pointers.
 
-use cbank_ptx::{BlockId, Code, Flow, Instruction, Module, Operand, Space};
+use std::mem::take;
+
+use cbank_ptx::{BlockId, Code, Flow, Instruction, Module, Operand, Space, Symbol, Term};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::address::{Addresses, Root, keeps_roots};
-use super::uses::{Read, Uses, Word};
+use super::address::{Addresses, Root, Value, keeps_roots};
+use super::uses::{Parameters, Read, Uses, Word};
 
 /// How many instructions away from a load a condition on its value is looked for, and how many are looked at.
 const CONDITION_DEPTH: usize = 4;
@@ -25,8 +27,12 @@ pub(super) struct ModuleUses {
 struct FunctionUses {
     reads: Vec<(u32, Read)>,
     stored_through: FxHashSet<Word>,
-    used_parameters: FxHashSet<u32>,
+    /// The words that it loads from its parameters, and the parameters that it uses in other ways.
+    loaded_words: FxHashSet<Word>,
+    whole_parameters: FxHashSet<u32>,
     callees: Vec<usize>,
+    /// Each word of its parameters that it passes on, with the callee and the word that it is there.
+    passed: Vec<(Word, usize, Word)>,
 }
 
 /// Gives `None` if some function is not understood.
@@ -39,6 +45,7 @@ pub(super) fn read(module: &Module) -> Option<ModuleUses> {
             None => FunctionUses::default(),
         });
     }
+    add_stores_of_callees(&mut functions);
     for (root, kernel) in module
         .functions
         .iter()
@@ -58,52 +65,153 @@ pub(super) fn read(module: &Module) -> Option<ModuleUses> {
         }
         let name = |variable: u32| module.variables[variable as usize].name.to_owned();
         let own = &mut functions[root];
-        let positions = 0..kernel.params.len() as u32;
         let uses = Uses {
             reads: reads
                 .into_iter()
                 .map(|(variable, read)| (name(variable), read))
                 .collect(),
-            unused: positions
-                .filter(|it| !own.used_parameters.contains(it))
-                .collect(),
-            stored_through: std::mem::take(&mut own.stored_through),
+            parameters: Parameters::AtMost(
+                take(&mut own.loaded_words),
+                take(&mut own.whole_parameters),
+            ),
+            stored_through: take(&mut own.stored_through),
         };
         whole.kernels.insert(kernel.name.to_owned(), uses);
     }
     Some(whole)
 }
 
+/// A function stores through a pointer if one that it hands it to does.
+fn add_stores_of_callees(functions: &mut [FunctionUses]) {
+    let mut callers = FxHashMap::<(usize, Word), Vec<(usize, Word)>>::default();
+    let mut pending = Vec::new();
+    for (index, function) in functions.iter().enumerate() {
+        pending.extend(function.stored_through.iter().map(|&it| (index, it)));
+        for &(own, callee, there) in &function.passed {
+            callers
+                .entry((callee, there))
+                .or_default()
+                .push((index, own));
+        }
+    }
+    while let Some(store) = pending.pop() {
+        for (caller, word) in callers.remove(&store).unwrap_or_default() {
+            functions[caller].stored_through.insert(word);
+            pending.push((caller, word));
+        }
+    }
+}
+
+impl FunctionUses {
+    fn add_parameter(&mut self, position: u32, instruction: &Instruction, address: Option<Value>) {
+        let bytes = instruction
+            .opcode
+            .access_bytes()
+            .filter(|_| is_load(instruction));
+        let start = address
+            .filter(|it| it.stride == 0)
+            .and_then(|it| u32::try_from(it.offset).ok());
+        match start.zip(bytes) {
+            Some((start, bytes)) => {
+                let offsets = (0..bytes).map(|it| start.saturating_add(it) & !7);
+                self.loaded_words.extend(offsets.map(|it| (position, it)));
+            }
+            None => drop(self.whole_parameters.insert(position)),
+        }
+    }
+
+    /// A caller stores each argument to a variable of its own, and names those in the call.
+    fn add_calls(&mut self, code: &Code, addresses: &Addresses) {
+        let mut staged = FxHashMap::<u32, Vec<(Word, u32)>>::default();
+        for instruction in &code.instructions {
+            if let [
+                Operand::Address(Term::Symbol(Symbol::Local(local)), offset),
+                value,
+            ] = instruction.sources()
+                && instruction.opcode.space() == Some(Space::Param)
+            {
+                for (term, offset) in value.terms().zip((*offset as u32..u32::MAX).step_by(8)) {
+                    let roots = addresses.of_term(term).into_iter().flat_map(|it| it.roots);
+                    staged
+                        .entry(*local)
+                        .or_default()
+                        .extend(roots.filter_map(|root| match root {
+                            Root::Given(word) => Some((word, offset)),
+                            _ => None,
+                        }));
+                }
+            } else if let Some(call) = instruction.call()
+                && let Some(callee) = call.callee
+            {
+                self.callees.push(callee);
+                for (argument, position) in call.arguments.iter().zip(0..) {
+                    if let Term::Symbol(Symbol::Local(local)) = argument {
+                        let words = staged.remove(local).into_iter().flatten();
+                        (self.passed)
+                            .extend(words.map(|(own, offset)| (own, callee, (position, offset))));
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// The registers that arithmetic takes for floating-point numbers, and those that it takes for integers.
+/// A load's own type need not tell: it may only move bits.
+fn kinds_of_numbers(code: &Code) -> [FxHashSet<usize>; 2] {
+    const ARITHMETIC: [&str; 7] = ["add", "sub", "mul", "mad", "fma", "div", "cvt"];
+    let mut kinds = [(); 2].map(|()| FxHashSet::default());
+    for instruction in &code.instructions {
+        if ARITHMETIC.contains(&instruction.opcode.name())
+            && let Some((name, _)) = instruction.opcode.types().last()
+        {
+            let registers = instruction.sources().iter().flat_map(Operand::registers);
+            kinds[usize::from(name.starts_with(['s', 'u']))].extend(registers.map(|it| it.index()));
+        }
+    }
+    kinds
+}
+
 impl ModuleUses {
     fn add(&mut self, code: &Code, is_kernel: bool) -> Option<FunctionUses> {
-        let addresses = Addresses::of(code, is_kernel)?;
-        let (mut uses, mut followed) = (FunctionUses::default(), FxHashSet::default());
+        let addresses = Addresses::of(code)?;
+        let (mut uses, mut followed) = (FunctionUses::default(), FxHashMap::<_, bool>::default());
+        uses.add_calls(code, &addresses);
         for instruction in &code.instructions {
-            uses.callees
-                .extend(instruction.call().and_then(|it| it.callee));
             let is_followed = keeps_roots(instruction) || instruction.opcode.name() == "setp";
             for (place, operand) in instruction.sources().iter().enumerate() {
                 let is_address = matches!(operand, Operand::Address(..)) && instruction.is_known();
                 let is_written = is_address && place == 0 && is_store(instruction);
                 let is_loaded = is_address && is_load(instruction);
-                for root in addresses.roots_in(operand) {
+                let roots = addresses.roots_in(operand);
+                for &root in &roots {
                     match root {
                         Root::Variable(index)
                             if is_written || is_loaded && is_poll(instruction) =>
                         {
-                            self.changing.insert(index)
+                            self.changing.insert(index);
                         }
                         Root::Variable(index) if !is_loaded && !is_followed => {
-                            self.escaped.insert(index)
+                            self.escaped.insert(index);
                         }
-                        Root::Parameter(position) => uses.used_parameters.insert(position),
-                        Root::Given(word) if is_written => uses.stored_through.insert(word),
-                        Root::Loaded(at, element) if is_address => followed.insert((at, element)),
-                        _ => false,
-                    };
+                        Root::Parameter(position) if !keeps_roots(instruction) => {
+                            uses.add_parameter(
+                                position,
+                                instruction,
+                                addresses.of_operand(operand),
+                            );
+                        }
+                        Root::Given(word) if is_written => drop(uses.stored_through.insert(word)),
+                        Root::Loaded(at, element) if is_address => {
+                            let is_base = roots.len() == 1 && is_global(instruction);
+                            *followed.entry((at, element)).or_default() |= is_base;
+                        }
+                        _ => {}
+                    }
                 }
             }
         }
+        let [floats, integers] = kinds_of_numbers(code);
         let mut conditions = None;
         for (at, load) in code
             .instructions
@@ -131,14 +239,20 @@ impl ModuleUses {
             let is_certain = variables.len() == 1
                 && (conditions.as_ref()).is_some_and(|it| it.is_certain(at, address.stride != 0));
             for element in 0..load.opcode.access_bytes().unwrap_or(bytes) / bytes.max(1) {
+                let register = load.written().nth(element as usize);
+                let is_among =
+                    |all: &FxHashSet<usize>| register.is_some_and(|it| all.contains(&it.index()));
+                let is_base: Option<&bool> = followed.get(&(at, element as usize));
                 let read = Read {
                     offset: address.offset.wrapping_add((element * bytes).into()),
                     stride: address.stride,
                     threads: address.threads,
                     width: bytes.into(),
                     element: bytes.into(),
-                    is_float: name.starts_with('f'),
-                    is_followed: followed.contains(&(at, element as usize)),
+                    is_float: name.starts_with('f') || is_among(&floats) && bytes >= 4,
+                    is_integer: is_among(&integers),
+                    is_followed: is_base.is_some(),
+                    is_base: is_base == Some(&true),
                     // A vector's later elements may be loaded only because the first is.
                     is_certain: is_certain
                         && conditions

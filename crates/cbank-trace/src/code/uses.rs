@@ -20,8 +20,12 @@ pub struct Read {
     pub element: u64,
     /// Whether it loads floating-point numbers.
     pub is_float: bool,
-    /// Whether the kernel uses the value as an address.
+    /// Whether the kernel computes with the value as an integer.
+    pub is_integer: bool,
+    /// Whether the kernel uses the value in an address.
     pub is_followed: bool,
+    /// Whether that address has no other pointer in it, so that the value is no mere offset.
+    pub is_base: bool,
     /// Whether no condition decides if the value is used.
     pub is_certain: bool,
 }
@@ -58,8 +62,32 @@ pub(crate) struct Uses {
     pub reads: Vec<(String, Read)>,
     /// The pointers that it stores through.
     pub stored_through: FxHashSet<Word>,
-    /// The parameters that it never looks at.
-    pub unused: FxHashSet<u32>,
+    /// What is known of the words that it loads from its parameters.
+    pub parameters: Parameters,
+}
+
+/// Which words of its parameters a kernel uses.
+#[derive(Default)]
+pub(crate) enum Parameters {
+    #[default]
+    Unknown,
+    /// No others than these words, and those of these whole parameters.
+    AtMost(FxHashSet<Word>, FxHashSet<u32>),
+    /// These at least.
+    AtLeast(FxHashSet<Word>),
+}
+
+impl Uses {
+    /// Whether the kernel may look at a word as a pointer, if that can be told.
+    pub fn takes(&self, word: Word) -> Option<bool> {
+        match &self.parameters {
+            Parameters::Unknown => None,
+            Parameters::AtMost(words, whole) => {
+                Some(words.contains(&word) || whole.contains(&word.0))
+            }
+            Parameters::AtLeast(words) => words.contains(&word).then_some(true),
+        }
+    }
 }
 
 #[cfg(test)]
@@ -75,7 +103,9 @@ mod tests {
             width: 4,
             element: 4,
             is_float: true,
+            is_integer: false,
             is_followed: false,
+            is_base: false,
             is_certain: true,
         };
         for (read, bytes, block_width, expected) in [
