@@ -40,7 +40,9 @@ mod unit;
 
 pub use arch::Arch;
 pub use bank_layout::BankLayout;
-pub use cubin::{BankSymbol, Code, Cubin, Function, Instruction, Patch, Production, SourceLines};
+pub use cubin::{
+    BankSymbol, Code, Cubin, Function, Global, Instruction, Patch, Production, SourceLines,
+};
 pub use driver_area::block_extent_at;
 pub use entry::{Entry, EntryKind};
 pub use error::Error;

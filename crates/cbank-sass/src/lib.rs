@@ -25,7 +25,7 @@ pub use reads::IndexedRead;
 pub use tables::Table;
 use tables::{Symbols, Tables};
 pub use undecoded::undecided;
-pub use uses::{Uses, uses_of};
+pub use uses::{AddressUse, Uses, addresses_used, uses_of};
 pub use value::{Cause, Culprit};
 
 /// The architectures whose instructions are decoded.

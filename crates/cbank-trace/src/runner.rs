@@ -219,7 +219,7 @@ impl Runner {
         } else if let Some(symbol) = self
             .symbols
             .behind_placeholder(place.context, given.address)
-            && let is_used = uses().and_then(|it| it.takes((parameter, given.offset)))
+            && let is_used = uses().and_then(|it| it.follows((parameter, given.offset)))
             && is_used != Some(false)
         {
             self.incidents.push(Incident::PlaceholderGiven {
@@ -227,6 +227,7 @@ impl Runner {
                 submitter,
                 kernel: name,
                 parameter,
+                // A structure's member may be left over from earlier use of the stack.
                 may_be_unused: is_used.is_none() && given.offset > 0,
             });
         }

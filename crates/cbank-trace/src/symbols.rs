@@ -133,10 +133,12 @@ impl Symbols {
         let Some(code) = self.code(context, module) else {
             return;
         };
-        if let Some(&place) = code.places.get(name) {
+        let place = code.places.get(name);
+        if let Some(&place) = place {
             let index = self.copy((context, module, place), &code);
             self.addresses.insert(address, index);
-        } else if !code.has_ptx {
+        }
+        if !code.has_ptx && place.is_none_or(|it| code.unjudged.contains(it)) {
             self.unjudged
                 .get_or_insert_with(|| demangle(name).into_owned());
         }

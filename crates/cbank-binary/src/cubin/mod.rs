@@ -5,6 +5,7 @@ mod code;
 mod contents;
 mod elf;
 mod functions;
+mod globals;
 mod info;
 mod layout;
 mod lines;
@@ -18,6 +19,7 @@ pub use code::{Code, Patch};
 pub(crate) use contents::Contents;
 use elf::Elf;
 pub use functions::Function;
+pub use globals::Global;
 pub use lines::SourceLines;
 pub use production::Production;
 

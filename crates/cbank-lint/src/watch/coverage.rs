@@ -84,7 +84,7 @@ pub(super) fn gaps(coverage: &Coverage) -> Vec<(String, &'static str)> {
         )
     });
     let unjudged = coverage.unjudged.as_ref().map(|name| {
-        (format!("there is no PTX that tells which kernels use `__device__` variables such as `{name}`, so those were not judged"), "rebuild with PTX, as `-arch=sm_90` does, and without `-rdc`")
+        (format!("there is no PTX that tells which kernels use `__device__` variables such as `{name}`, so those were not fully judged"), "rebuild with PTX, as `-arch=sm_90` does, and without `-rdc`")
     });
     no_ptx
         .into_iter()

@@ -272,8 +272,8 @@ impl Failure {
                 "pass the whole symbol, and give the place in it as the offset in bytes",
             ),
             (INVALID_SYMBOL, ..) => (
-                "it was given a host variable that is no symbol, such as a local one of the same name or a function's parameter",
-                "pass the `__constant__` variable itself, and rename a local variable that hides it",
+                "it was given a host variable that is no symbol, such as a local one of the same name, a function's parameter or the source",
+                "pass the `__constant__` variable itself as the first argument, and rename a local variable that hides it",
             ),
             (INVALID_VALUE, _, Some(symbol)) => {
                 let from = if offset == 0 {

@@ -184,6 +184,7 @@ impl Process {
             let is_fully_seen = !(coverage::is_partial(coverage)
                 || symbol.is_pointed_to
                 || symbol.has_unwatched_source
+                || symbol.may_have_other_uses
                 || histories.short.may_read_gap(symbol)
                 || untraced.contains(&symbol.module));
             (judge.run.symbols).extend(usage.summary(&self.program, symbol, is_fully_seen));

@@ -235,6 +235,23 @@ impl Instruction {
         Some((self.field(54, 5) as u8, offset))
     }
 
+    /// The register in its address, if it stores to global memory or is an atomic there.
+    pub(crate) fn written_address(self) -> Option<Register> {
+        let is_atomic = matches!(
+            self.opcode(),
+            0x18a | 0x18b | 0x18e | 0x1a2 | 0x1a3 | 0x1a6 | 0x1a8 | 0x1a9
+        );
+        self.register(24, false)
+            .filter(|_| is_atomic || self.operation() == Operation::Store)
+    }
+
+    /// Whether a load is strong, as one that is `volatile` or atomic is. It holds from sm_80 on.
+    pub(crate) fn is_strong(self) -> bool {
+        const WEAK: u32 = 0;
+        const READ_ONLY: u32 = 4;
+        !matches!(self.field(77, 4), WEAK | READ_ONLY)
+    }
+
     /// The fixed part of the address of a load from the stack, or a store to it.
     pub fn stack_offset(self) -> i32 {
         self.signed_field(40, 24)

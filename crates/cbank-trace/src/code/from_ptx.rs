@@ -6,7 +6,7 @@ use cbank_ptx::{BlockId, Code, Flow, Instruction, Module, Operand, Space, Symbol
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::address::{Addresses, Root, Value, keeps_roots};
-use super::uses::{Parameters, Read, Uses, Word};
+use super::uses::{Parts, Read, Uses, Word};
 
 /// How many instructions away from a load a condition on its value is looked for, and how many are looked at.
 const CONDITION_DEPTH: usize = 4;
@@ -27,9 +27,8 @@ pub(super) struct ModuleUses {
 struct FunctionUses {
     reads: Vec<(u32, Read)>,
     stored_through: FxHashSet<Word>,
-    /// The words that it loads from its parameters, and the parameters that it uses in other ways.
-    loaded_words: FxHashSet<Word>,
-    whole_parameters: FxHashSet<u32>,
+    loaded_through: FxHashSet<Word>,
+    looked_at: Parts,
     callees: Vec<usize>,
     /// Each word of its parameters that it passes on, with the callee and the word that it is there.
     passed: Vec<(Word, usize, Word)>,
@@ -70,10 +69,8 @@ pub(super) fn read(module: &Module) -> Option<ModuleUses> {
                 .into_iter()
                 .map(|(variable, read)| (name(variable), read))
                 .collect(),
-            parameters: Parameters::AtMost(
-                take(&mut own.loaded_words),
-                take(&mut own.whole_parameters),
-            ),
+            looked_at: Some(take(&mut own.looked_at)),
+            loaded_through: take(&mut own.loaded_through),
             stored_through: take(&mut own.stored_through),
         };
         whole.kernels.insert(kernel.name.to_owned(), uses);
@@ -114,9 +111,11 @@ impl FunctionUses {
         match start.zip(bytes) {
             Some((start, bytes)) => {
                 let offsets = (0..bytes).map(|it| start.saturating_add(it) & !7);
-                self.loaded_words.extend(offsets.map(|it| (position, it)));
+                self.looked_at
+                    .words
+                    .extend(offsets.map(|it| (position, it)));
             }
-            None => drop(self.whole_parameters.insert(position)),
+            None => drop(self.looked_at.parameters.insert(position)),
         }
     }
 
@@ -202,6 +201,7 @@ impl ModuleUses {
                             );
                         }
                         Root::Given(word) if is_written => drop(uses.stored_through.insert(word)),
+                        Root::Given(word) if is_loaded => drop(uses.loaded_through.insert(word)),
                         Root::Loaded(at, element) if is_address => {
                             let is_base = roots.len() == 1 && is_global(instruction);
                             *followed.entry((at, element)).or_default() |= is_base;

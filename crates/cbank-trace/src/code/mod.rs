@@ -9,10 +9,11 @@ mod uses;
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
-use cbank_binary::{EntryKind, Layout, Tracing, demangle};
+use cbank_binary::{Cubin, EntryKind, Layout, Tracing, demangle};
 use cbank_ptx::{Linkage, Module, Space};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use from_cubin::{WORD_BYTES, load};
 pub use image::Image;
 pub use uses::Read;
 pub(crate) use uses::Uses;
@@ -48,6 +49,8 @@ pub struct Declaration {
     pub may_be_read: bool,
     /// Whether `CBANK_ARENA` declared it.
     pub is_arena: bool,
+    /// Whether it is a `__device__` variable that only machine code tells of, where a use can be missed.
+    pub may_have_other_uses: bool,
     pub(crate) address_escapes: bool,
 }
 
@@ -56,11 +59,14 @@ pub(crate) struct Code {
     pub image: Rc<[u8]>,
     pub arch: u32,
     pub layout: Layout,
-    /// The layout's symbols at their places there, and then the PTX's `__device__` variables.
+    /// The layout's symbols at their places there, and then the `__device__` variables.
     pub variables: Vec<Declaration>,
     /// By mangled name.
     pub places: FxHashMap<String, usize>,
     pub has_ptx: bool,
+    /// With no PTX: the places of the `__device__` variables whose uses are not known, and each kernel's tables.
+    pub unjudged: FxHashSet<usize>,
+    tables_read: FxHashMap<String, Vec<String>>,
     /// Absent if there is no PTX that is understood.
     from_ptx: OnceCell<Option<FxHashMap<String, Rc<Uses>>>>,
     from_cubin: RefCell<FxHashMap<String, Rc<Uses>>>,
@@ -91,6 +97,7 @@ impl Code {
                 align: None,
                 may_be_read: is_open || it.address_escapes || read.contains(&place),
                 is_arena: it.is_arena,
+                may_have_other_uses: false,
                 address_escapes: it.address_escapes,
             });
         let mut code = Self {
@@ -100,23 +107,61 @@ impl Code {
             arch,
             layout,
             has_ptx: false,
+            unjudged: FxHashSet::default(),
+            tables_read: FxHashMap::default(),
             from_ptx: OnceCell::new(),
             from_cubin: RefCell::default(),
         };
         if let Some(module) = text.as_ref().and_then(|it| Module::parse(it).ok()) {
             code.add_declarations(&module);
         }
+        if !code.has_ptx
+            && image.running.kind() == EntryKind::Cubin
+            && let Ok(cubin) = image.running.bytes()
+        {
+            code.add_globals(&cubin);
+        }
         Some(code)
     }
 
+    fn add_globals(&mut self, bytes: &[u8]) -> Option<()> {
+        let cubin = Cubin::parse(bytes).ok()?;
+        let mut globals = cubin.globals().ok()?;
+        globals.retain(|it| !is_compilers(it.name));
+        let uses = from_cubin::read_globals(bytes, &cubin, &self.layout, &globals);
+        for (global, uses) in globals.into_iter().zip(uses) {
+            let (name, place) = (global.name.to_owned(), self.variables.len());
+            let is_state = uses.is_changed || uses.has_unknown_use;
+            self.variables.push(Declaration {
+                name: demangle(&name).into(),
+                kind: if is_state { Kind::State } else { Kind::Table },
+                size: global.size,
+                all_zero: global.all_zero,
+                initial: None,
+                align: None,
+                may_be_read: is_state || !uses.readers.is_empty(),
+                is_arena: false,
+                may_have_other_uses: true,
+                address_escapes: uses.has_unknown_use,
+            });
+            if uses.has_unknown_use && !uses.is_changed {
+                self.unjudged.insert(place);
+            }
+            for kernel in uses.readers {
+                self.tables_read
+                    .entry(kernel)
+                    .or_default()
+                    .push(name.clone());
+            }
+            self.places.insert(name, place);
+        }
+        Some(())
+    }
+
     fn add_declarations(&mut self, module: &Module) {
-        // The compiler's own strings and markers are not the program's.
         let is_own = |it: &cbank_ptx::Variable| {
             matches!(it.space, Space::Const | Space::Global)
-                && !(it.is_managed || it.linkage == Linkage::Extern)
-                && !["$", "__cbank"]
-                    .iter()
-                    .any(|start| it.name.starts_with(start))
+                && !(it.is_managed || it.linkage == Linkage::Extern || is_compilers(it.name))
         };
         self.has_ptx = true;
         if !module.variables.iter().any(is_own) {
@@ -146,6 +191,7 @@ impl Code {
                     align: None,
                     may_be_read: false,
                     is_arena: false,
+                    may_have_other_uses: false,
                     address_escapes: uses.escaped.contains(&index)
                         || mentioned.contains(variable.name),
                 });
@@ -181,9 +227,22 @@ impl Code {
         };
         let mut known = self.from_cubin.borrow_mut();
         let uses = known.entry(kernel.to_owned());
-        uses.or_insert_with(|| from_cubin().unwrap_or_default().into())
-            .clone()
+        let read = || {
+            let mut uses = from_cubin().unwrap_or_default();
+            let tables = self.tables_read.get(kernel).into_iter().flatten();
+            uses.reads
+                .extend(tables.map(|it| (it.clone(), load(0, WORD_BYTES, WORD_BYTES))));
+            uses.into()
+        };
+        uses.or_insert_with(read).clone()
     }
+}
+
+/// The compiler's own strings, tables and markers are not the program's.
+fn is_compilers(name: &str) -> bool {
+    ["$", "__cbank", "__cudart_", "__unnamed_"]
+        .iter()
+        .any(|start| name.starts_with(start))
 }
 
 fn shared(uses: from_ptx::ModuleUses) -> FxHashMap<String, Rc<Uses>> {

@@ -62,31 +62,27 @@ pub(crate) struct Uses {
     pub reads: Vec<(String, Read)>,
     /// The pointers that it stores through.
     pub stored_through: FxHashSet<Word>,
-    /// What is known of the words that it loads from its parameters.
-    pub parameters: Parameters,
+    /// The pointers that it is known to load through.
+    pub loaded_through: FxHashSet<Word>,
+    /// All that it may look at of its parameters, if that is known.
+    pub looked_at: Option<Parts>,
 }
 
-/// Which words of its parameters a kernel uses.
+/// Some words of a function's parameters, and some whole parameters.
 #[derive(Default)]
-pub(crate) enum Parameters {
-    #[default]
-    Unknown,
-    /// No others than these words, and those of these whole parameters.
-    AtMost(FxHashSet<Word>, FxHashSet<u32>),
-    /// These at least.
-    AtLeast(FxHashSet<Word>),
+pub(crate) struct Parts {
+    pub words: FxHashSet<Word>,
+    pub parameters: FxHashSet<u32>,
 }
 
 impl Uses {
-    /// Whether the kernel may look at a word as a pointer, if that can be told.
-    pub fn takes(&self, word: Word) -> Option<bool> {
-        match &self.parameters {
-            Parameters::Unknown => None,
-            Parameters::AtMost(words, whole) => {
-                Some(words.contains(&word) || whole.contains(&word.0))
-            }
-            Parameters::AtLeast(words) => words.contains(&word).then_some(true),
+    /// Whether the kernel uses a word of its parameters as a pointer, if that can be told.
+    pub fn follows(&self, word: Word) -> Option<bool> {
+        if self.loaded_through.contains(&word) || self.stored_through.contains(&word) {
+            return Some(true);
         }
+        let Parts { words, parameters } = self.looked_at.as_ref()?;
+        (!words.contains(&word) && !parameters.contains(&word.0)).then_some(false)
     }
 }
 
