@@ -1,7 +1,7 @@
 // Kind: the mistakes of upload-mistakes.cu, in other shapes that people write. Each has its own symbol and kernel, so that
 // one run makes them all. The argument `fixed` corrects them.
 // Right behaviour:
-//  - watch: the findings that crates/cbank/tests/watch/cases.rs lists, and none once they are fixed.
+//  - watch: the findings that crates/cbank/tests/watch/variants.rs lists, and none once they are fixed.
 // Expected on a GPU: "ok". The results are not checked, and no kernel follows a bad pointer.
 #include <cstdio>
 #include <cstring>

@@ -5,7 +5,7 @@
 use std::rc::Rc;
 
 use cbank_text::count;
-use cbank_trace::{Access, Action, FailedCall, Submitter, Symbol};
+use cbank_trace::{Access, Action, FailedCall, Kind, Submitter, Symbol};
 
 use super::tally::{self, Explanation, Hit};
 use crate::Rule;
@@ -14,6 +14,8 @@ const MOST_FAILURES: usize = 256;
 
 const RETRIED: &str = "a later upload succeeded before any launch read the symbol, so the program may handle the error";
 const UNREAD: &str = "no launch read the symbol afterwards, so the program may handle the error";
+const STATE: &str =
+    "the uses of this `__device__` variable are not followed, and the program may handle the error";
 
 /// The runtime and the driver give these the same numbers.
 const INVALID_VALUE: u32 = 1;
@@ -168,7 +170,9 @@ impl Failures {
                 doubt: match failure.reader {
                     Some(_) => None,
                     None if failure.is_repaired => Some(RETRIED),
-                    None => (!is_misuse).then_some(UNREAD),
+                    None if is_misuse => None,
+                    None if symbol.is_some_and(|it| it.kind == Kind::State) => Some(STATE),
+                    None => Some(UNREAD),
                 },
                 times: failure.times,
                 explain: &|| failure.explanation(symbol),

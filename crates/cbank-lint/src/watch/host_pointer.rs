@@ -89,7 +89,9 @@ fn followed(access: &Access, upload: &Upload) -> Option<Graded> {
             } else if access.symbol.reads_host_memory {
                 Some(READS_HOST_MEMORY)
             } else {
-                (read.stride % POINTER_BYTES != 0 && upload.has_device_pointers)
+                // Only the start of a list need be filled, and the rest may be left over from the stack.
+                let is_first = read.offset == offset as i64 && read.stride % POINTER_BYTES == 0;
+                (read.stride != 0 && !is_first && upload.has_device_pointers)
                     .then_some(OTHER_MEMBER)
             };
             (Mistake::Followed(offset), doubt)

@@ -124,7 +124,11 @@ impl History {
                     (true, None) if !symbol.all_zero => return None,
                     _ if symbol.is_within_reach => Some(POINTED_TO),
                     // Text of any length may be read as whole integers.
-                    (_, Some(Slip::SplitsElement)) if read.is_float => None,
+                    (_, Some(Slip::SplitsElement))
+                        if read.is_float || self.is_count(symbol, read) =>
+                    {
+                        None
+                    }
                     (_, Some(Slip::SplitsElement)) => Some(MAY_BE_MEANT),
                     (false, Some(_)) => Some(MAY_NOT_READ),
                     (true, Some(_)) if symbol.all_zero => None,
@@ -143,6 +147,12 @@ impl History {
                 });
             }
         }
+    }
+
+    /// Whether one byte was written for each of the elements that a read takes the symbol to have.
+    fn is_count(&self, symbol: &Symbol, read: &Read) -> bool {
+        let end = self.written.get(&0);
+        read.is_integer && end.and_then(|it| it.checked_mul(read.element)) == Some(symbol.size)
     }
 
     /// The mistake that would give just these sizes, in a table of elements of so many bytes.

@@ -110,6 +110,7 @@ impl Run {
 #[derive(Default, Clone)]
 pub(super) struct Usage {
     uploads: u64,
+    has_host_upload: bool,
     launches: u64,
     threads: Numbers,
     streams: Numbers,
@@ -119,7 +120,10 @@ pub(super) struct Usage {
 impl Usage {
     pub fn count(&mut self, access: &Access) {
         match access.action {
-            Action::Upload(_) => self.uploads += 1,
+            Action::Upload(upload) => {
+                self.uploads += 1;
+                self.has_host_upload |= upload.is_from_host;
+            }
             _ => self.launches += 1,
         }
         self.threads.insert(access.submitter.thread.into());
@@ -148,6 +152,9 @@ impl Usage {
         symbol: &Symbol,
         is_fully_seen: bool,
     ) -> Option<SymbolUse> {
+        // If the runtime never named it, the program uploads by its address, and could hand that to any kernel.
+        let is_fully_seen =
+            is_fully_seen && !(self.has_host_upload && symbol.placeholder.is_const.is_none());
         // Libraries have many tables that only kernels ever touch.
         let is_read_constant = self.launches > 0 && symbol.kind == Kind::Constant;
         (self.uploads > 0 || is_read_constant || self.worst.is_some()).then(|| SymbolUse {

@@ -325,6 +325,78 @@ fn a_symbol_that_a_kernel_is_given_is_never_called_safe() {
 }
 
 #[test]
+fn a_symbol_is_safe_only_if_all_that_could_touch_it_was_seen() {
+    let verdict = |declaration: &str, body, calls: &[Event]| {
+        let report = run(declaration, body, calls.to_vec());
+        assert!(report.findings().is_empty());
+        report.run().unwrap().symbols[0].verdict
+    };
+    let by_name = |size| [upload(size), placeholder(false), launch()];
+    assert_eq!(verdict(FLOATS, READ_LAST, &by_name(64)), Verdict::Safe);
+    let launches = format!(".extern .func cudaLaunchDeviceV2(); {FLOATS}");
+    let skipped = format!("@%p bra END; {READ_LAST}");
+    for found in [
+        verdict(FLOATS, READ_LAST, &[upload(64), launch()]),
+        verdict(&launches, READ_LAST, &by_name(64)),
+        verdict(FLOATS, &skipped, &by_name(20)),
+    ] {
+        assert_eq!(found, Verdict::SafeAsFarAsSeen);
+    }
+}
+
+#[test]
+fn a_count_of_integers_that_ends_within_one_is_certain() {
+    let declaration = ".const .align 4 .b8 table[28];";
+    let body = "@%p bra END; ld.const.u32 %i, [table+24]; cvt.rn.f32.s32 %f, %i;";
+    assert_eq!(
+        found(declaration, body, [upload(7), launch()]),
+        "Warning short-upload"
+    );
+    assert_eq!(
+        found(declaration, body, [upload(9), launch()]),
+        "Note short-upload"
+    );
+}
+
+#[test]
+fn a_small_address_may_be_a_number_unless_the_kernel_has_no_other_pointer() {
+    let calls = || [copy(A, 0, &(1_u64 << 22).to_le_bytes(), &[0]), launch()];
+    let load =
+        |base| format!("ld.const.u64 %a, [table]; add.u64 %b, {base}, %a; ld.global.f32 %f, [%b];");
+    assert_eq!(found(POINTERS, &load("%out"), calls()), "Note host-pointer");
+    assert_eq!(found(POINTERS, &load("4"), calls()), "Warning host-pointer");
+}
+
+#[test]
+fn a_list_of_device_addresses_may_end_in_leftovers() {
+    let indexes = "mov.u64 %a, table; mul.wide.u32 %b, %i, 8; add.u64 %b, %a, %b; .reg .b64 %c;
+        ld.const.u64 %c, [%b]; ld.global.f32 %f, [%c];";
+    let list = |on_host: u32| {
+        let bytes = HostBytes {
+            contents: Contents::of(&[0x3f; 64]),
+            host_pointers: vec![on_host],
+            has_device_pointers: true,
+        };
+        let work = Work::Copy {
+            address: TABLE,
+            size: 64,
+            bytes,
+            pinned: None,
+        };
+        [enqueue(1, 1, A, work), launch()]
+    };
+    assert_eq!(found(POINTERS, indexes, list(40)), "Note host-pointer");
+    assert_eq!(found(POINTERS, indexes, list(0)), "Warning host-pointer");
+}
+
+#[test]
+fn a_failed_upload_to_state_does_not_claim_that_nothing_read_it() {
+    let counts = "mov.u64 %a, table; atom.global.add.f32 %f, [%a], %f;";
+    let report = run(IN_GLOBAL_MEMORY, counts, [failure(1), launch()]);
+    assert!(report.to_text(false, |_| None).contains("are not followed"));
+}
+
+#[test]
 fn an_old_cupti_leaves_a_race_unsettled_and_a_failure_certain() {
     let old = || Event::OldCupti {
         cupti: 12_060,

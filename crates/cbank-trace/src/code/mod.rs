@@ -49,7 +49,8 @@ pub struct Declaration {
     pub may_be_read: bool,
     /// Whether `CBANK_ARENA` declared it.
     pub is_arena: bool,
-    /// Whether it is a `__device__` variable that only machine code tells of, where a use can be missed.
+    /// Whether a use can be missed: its module launches from the device, or it is a `__device__` variable that
+    /// only machine code tells of.
     pub may_have_other_uses: bool,
     pub(crate) address_escapes: bool,
 }
@@ -120,6 +121,9 @@ impl Code {
             && let Ok(cubin) = image.running.bytes()
         {
             code.add_globals(&cubin);
+        }
+        if !code.variables.is_empty() && launches_from_device(&image) {
+            (code.variables.iter_mut()).for_each(|it| it.may_have_other_uses = true);
         }
         Some(code)
     }
@@ -243,6 +247,17 @@ fn is_compilers(name: &str) -> bool {
     ["$", "__cbank", "__cudart_", "__unnamed_"]
         .iter()
         .any(|start| name.starts_with(start))
+}
+
+/// Whether the code names one of the device's own functions for launching a kernel or a graph.
+fn launches_from_device(image: &Image) -> bool {
+    let names = [
+        "cudaCDP2LaunchDevice",
+        "cudaLaunchDevice",
+        "cudaGraphLaunch",
+    ];
+    let bytes = image.running.bytes().unwrap_or_default();
+    (names.iter()).any(|it| memchr::memmem::find(&bytes, it.as_bytes()).is_some())
 }
 
 fn shared(uses: from_ptx::ModuleUses) -> FxHashMap<String, Rc<Uses>> {

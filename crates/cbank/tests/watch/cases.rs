@@ -1,5 +1,7 @@
 //! What each of our cases must be reported as, on the GPU and from its recorded trace.
 
+use crate::variants;
+
 /// Which kernels take enough time to get these differs between runs.
 pub const NO_SPEED_NOTES: &str = " --allow divergent-read,uniform-sweep,stack-copy";
 
@@ -7,6 +9,13 @@ pub const NO_SPEED_NOTES: &str = " --allow divergent-read,uniform-sweep,stack-co
 /// `upload-mistakes.cu`.
 pub fn expected(name: &str) -> &'static [&'static str] {
     match name {
+        "variants" => variants::WITH_PTX,
+        "variants-native" => variants::WITH_NO_PTX,
+        "variants-native-fixed" => &["unchecked"],
+        "idioms" => variants::IDIOMS,
+        "device-table-context-native" => &["warning unwritten-symbol curve bend", "unchecked"],
+        "device-table-race-native" => &["warning racing-upload curve bend", "unchecked"],
+        "correct-counter-native" => &[],
         _ if name.ends_with("-fixed") && name != "racing-table-native-fixed" => &[],
         _ if name.starts_with("mistake-") => of_mistake(&name["mistake-".len()..]),
         "racing-table-spilled" => &["warning racing-upload steps climb"],

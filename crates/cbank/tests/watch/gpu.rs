@@ -15,11 +15,19 @@ use crate::{brief, outcome};
 
 /// It keeps the fixtures small.
 const COMPRESS: &str = "-Xfatbin=-compress-all";
+const NO_PTX: &str = "-gencode=arch=compute_90,code=sm_90";
 
 /// A folder in which `app` is the case.
 fn built(case: &str, flags: &str) -> Workshop {
     let workshop = Workshop::with_case(case);
     workshop.nvcc(&format!("{flags} case.cu -o app"));
+    workshop
+}
+
+fn built_for(case: &str, target: &str) -> Workshop {
+    let workshop = Workshop::with_case(case);
+    let mut nvcc = workshop.command("nvcc", &format!("{target} {COMPRESS} case.cu -o app"));
+    run(nvcc.arg(library_flag()));
     workshop
 }
 
@@ -132,7 +140,7 @@ fn a_race_is_found_on_a_spilled_table_and_with_no_ptx() {
     let cbank = env!("CARGO_BIN_EXE_cbank");
     let builds = [
         ("spilled", cbank, "-arch=sm_90 -DENTRIES=17000"),
-        ("native", "env", "-gencode=arch=compute_90,code=sm_90"),
+        ("native", "env", NO_PTX),
         ("other-gpu", "env", "-gencode=arch=compute_100,code=sm_100"),
     ];
     builds.par_iter().for_each(|(build, launcher, flags)| {
@@ -147,6 +155,38 @@ fn a_race_is_found_on_a_spilled_table_and_with_no_ptx() {
             check_case(&workshop, &format!("{name}-fixed"), "./app fixed");
         }
     });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn other_shapes_of_the_mistakes_are_found_with_and_without_ptx() {
+    let builds = [("variants", "-arch=sm_90"), ("variants-native", NO_PTX)];
+    builds.par_iter().for_each(|(name, target)| {
+        let workshop = built_for("upload-variants", target);
+        assert_eq!(check(&workshop, name, "./app"), (1, "ok\n".into()));
+        check_case(&workshop, &format!("{name}-fixed"), "./app fixed");
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn correct_code_that_looks_like_a_mistake_gets_no_warning() {
+    let workshop = built("upload-idioms", &format!("{COMPRESS} -Xcompiler=-no-pie"));
+    assert_eq!(check(&workshop, "idioms", "./app"), (0, "ok\n".into()));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn machine_code_tells_a_device_table_from_a_counter() {
+    let workshop = built_for("upload-mistakes", NO_PTX);
+    for (scene, status) in [
+        ("device-table-context", 1),
+        ("device-table-race", 1),
+        ("correct-counter", 0),
+    ] {
+        let (name, command) = (format!("{scene}-native"), format!("./app {scene}"));
+        assert_eq!(check(&workshop, &name, &command).0, status);
+    }
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod gpu;
 mod process;
 mod recorder;
 mod replay;
+mod variants;
 #[path = "../workshop/mod.rs"]
 mod workshop;
 
