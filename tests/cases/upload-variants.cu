@@ -173,6 +173,7 @@ FILTER(__constant__, float, first_of_two)
 FILTER(__constant__, float, second_of_two)
 FILTER(__constant__, float, by_hand)
 FILTER(__constant__, float, from_stack)
+FILTER(__constant__, float, between_replays)
 __attribute__((noinline)) void enqueue_from_stack() {
   float local[16];
   memcpy(local, ramp.data(), 64);
@@ -208,6 +209,12 @@ void stale() {
 
   cudaStreamBeginCapture(a, cudaStreamCaptureModeGlobal), enqueue_from_stack(), cudaStreamEndCapture(a, &graph);
   cudaGraphInstantiate(&executable, graph), cudaGraphLaunch(executable, a), cudaDeviceSynchronize();
+
+  buffer = pinned(), cudaStreamBeginCapture(a, cudaStreamCaptureModeGlobal);
+  cudaMemcpyToSymbolAsync(between_replays, buffer, 64, 0, up, a), RUN(between_replays, a);
+  cudaStreamEndCapture(a, &graph), cudaGraphInstantiate(&executable, graph);
+  for (int step : {1, 2}) buffer[16 * fixed] = step, cudaGraphLaunch(executable, a);
+  cudaDeviceSynchronize();
 }
 
 __constant__ float by_atomic[16], by_callee[16], by_member[16];

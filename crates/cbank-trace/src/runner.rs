@@ -124,19 +124,8 @@ impl Runner {
                     add_pointers(upload, bytes);
                 };
                 let written = self.write(address, size, &describe, place, clock, observe);
-                if let (Some(source), Some((symbol, stamp))) = (pinned, written) {
-                    self.symbols.all[symbol].has_unwatched_source |=
-                        self.sources.has_host_functions;
-                    let (digest, submitter) = (bytes.contents.digest, place.submitter);
-                    self.sources.expect(
-                        source,
-                        Pending {
-                            digest,
-                            symbol,
-                            submitter,
-                            stamp,
-                        },
-                    );
+                if let (Some(source), Some(written)) = (pinned, written) {
+                    self.expect(source, bytes, written, place.submitter);
                 }
             }
             Work::Upload {
@@ -150,6 +139,9 @@ impl Runner {
                 let describe =
                     |upload: &mut Upload| bytes.iter().for_each(|it| add_pointers(upload, it));
                 let written = self.write(address, size, &describe, place, clock, observe);
+                if let (Some(bytes), Some(written)) = (&bytes, written) {
+                    self.expect(source, bytes, written, place.submitter);
+                }
                 if let (Some(staleness), Some((symbol, _))) = (staleness, written) {
                     let submitter = place.submitter;
                     self.incidents.push(Incident::StaleSource {
@@ -160,6 +152,24 @@ impl Runner {
                 }
             }
         }
+    }
+
+    /// An upload reads its source after its call has returned.
+    fn expect(
+        &mut self,
+        source: u64,
+        bytes: &HostBytes,
+        (symbol, stamp): (usize, Stamp),
+        submitter: Submitter,
+    ) {
+        self.symbols.all[symbol].has_unwatched_source |= self.sources.has_host_functions;
+        let upload = Pending {
+            digest: bytes.contents.digest,
+            symbol,
+            submitter,
+            stamp,
+        };
+        self.sources.expect(source, upload);
     }
 
     fn launch(

@@ -32,6 +32,7 @@ struct Pinned {
 /// A graph's node that uploads.
 struct GraphUpload {
     node: u64,
+    address: u64,
     source: u64,
     size: u64,
 }
@@ -208,7 +209,16 @@ pub fn add_node(template: u64, work: &Work) {
 
 fn upload_of(node: u64, work: &Work) -> Option<GraphUpload> {
     match *work {
-        Work::Upload { size, source, .. } => Some(GraphUpload { node, source, size }),
+        Work::Upload {
+            address,
+            size,
+            source,
+        } => Some(GraphUpload {
+            node,
+            address,
+            source,
+            size,
+        }),
         _ => None,
     }
 }
@@ -229,14 +239,17 @@ pub fn forget_graph(graph: u64) {
     log::lock(&SOURCES).graphs.remove(&graph);
 }
 
-/// Records what the sources of a graph's uploads hold now.
+/// Records what the sources of a graph's uploads hold now, and watches the pinned ones.
 pub fn read_graph(graph: u64) {
     let sources = log::lock(&SOURCES);
     let uploads = sources.graphs.get(&graph).into_iter().flatten();
-    let spans = Vec::from_iter(uploads.map(|it| (it.source, it.size)));
+    let spans = Vec::from_iter(uploads.map(|it| (it.address, it.source, it.size)));
     drop(sources);
-    for (source, size) in spans {
+    for (address, source, size) in spans {
         let bytes = host::read(source, size).map(|it| describe(&it));
+        if let Some(bytes) = &bytes {
+            expect(address, source, size, bytes.contents.digest);
+        }
         // Where the system refuses such reads, a source that cannot be read says nothing.
         if bytes.is_some() || host::is_mapped(&raw const size as u64) {
             log::write(&Event::GraphSource {

@@ -30,6 +30,7 @@ pub fn expected(name: &str) -> &'static [&'static str] {
             "note divergent-read table often(int*, int)",
             "note divergent-read table seldom(int*, int)",
         ],
+        "slow-kernels-copy" => &["note stack-copy parameter 1 copies(int*, Curve)"],
         "copy-per-file" => &["warning unwritten-symbol step_size advance"],
         "shared-symbol" => &["warning clobbered-upload taps filter"],
         "two-threads-one-stream" => &["warning clobbered-upload gain amplify"],

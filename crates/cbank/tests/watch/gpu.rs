@@ -33,7 +33,7 @@ fn built_for(case: &str, target: &str) -> Workshop {
 
 /// Checks a command's findings, and that a replay gives the same. Gives the status and the output.
 fn check(workshop: &Workshop, name: &str, command: &str) -> (i32, String) {
-    let flags = if name == "slow-kernels" {
+    let flags = if name.starts_with("slow-kernels") {
         ""
     } else {
         NO_SPEED_NOTES
@@ -206,10 +206,18 @@ fn a_library_kernel_that_writes_a_table_counts_as_an_upload() {
 #[ignore = "needs a GPU"]
 fn slow_reads_are_notes_in_the_order_of_their_kernels_time() {
     let workshop = built("slow-kernels", COMPRESS);
-    assert_eq!(
-        check(&workshop, "slow-kernels", "./app"),
-        (0, "ok\n".into())
-    );
+    let line = format!("nvcc -arch=sm_90 {COMPRESS} case.cu -o fixed");
+    run(workshop
+        .command(env!("CARGO_BIN_EXE_cbank"), &line)
+        .arg(library_flag()));
+    for (name, command) in [
+        ("slow-kernels", "./app"),
+        ("slow-kernels-copy", "./app copy"),
+        ("slow-kernels-fixed", "./fixed"),
+        ("slow-kernels-copy-fixed", "./fixed copy"),
+    ] {
+        assert_eq!(check(&workshop, name, command), (0, "ok\n".into()));
+    }
 }
 
 #[test]

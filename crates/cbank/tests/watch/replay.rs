@@ -29,7 +29,7 @@ fn each_recorded_case_is_reported_under_its_rule() {
     for file in files {
         let path = file.unwrap().path();
         let name = path.file_stem().unwrap().to_str().unwrap();
-        let flags = if name == "slow-kernels" {
+        let flags = if name.starts_with("slow-kernels") {
             ""
         } else {
             NO_SPEED_NOTES
