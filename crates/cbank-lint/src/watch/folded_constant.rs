@@ -9,7 +9,7 @@ use cbank_trace::{Access, Contents, Submitter, Symbol, Upload};
 use super::tally::{self, Explanation, Hit};
 use crate::Rule;
 
-const STILL_READ: &str = "some code still loads the symbol, and that does get the new values";
+const STILL_READ: &str = "some code may still load the symbol, and that does get the new values";
 const MAY_BE_UNUSED: &str = "it is not known to be `const`, and may simply be unused";
 
 /// The first upload that may have changed the initial value, and how many uploads came from then on.

@@ -119,7 +119,12 @@ impl History {
                 let slip = self.slip(symbol, read.element);
                 let is_placed =
                     read.stride == 0 || (read.threads.is_some() && reader.block_width.is_some());
-                let doubt = match (read.is_certain && is_placed, slip) {
+                // A load of several elements may be for only some of them.
+                let is_whole_miss = read.width == read.element
+                    || u64::try_from(read.offset).is_ok_and(|it| {
+                        gap.start <= it && it.saturating_add(read.width) <= gap.end
+                    });
+                let doubt = match (read.is_certain && is_placed && is_whole_miss, slip) {
                     (false, None) => return None,
                     (true, None) if !symbol.all_zero => return None,
                     _ if symbol.is_within_reach => Some(POINTED_TO),

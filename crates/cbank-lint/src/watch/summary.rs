@@ -110,7 +110,8 @@ impl Run {
 #[derive(Default, Clone)]
 pub(super) struct Usage {
     uploads: u64,
-    has_host_upload: bool,
+    /// Whether the trace shows the runtime's calls too. Version 1 does not, and has no block shapes either.
+    shows_runtime: bool,
     launches: u64,
     threads: Numbers,
     streams: Numbers,
@@ -120,12 +121,10 @@ pub(super) struct Usage {
 impl Usage {
     pub fn count(&mut self, access: &Access) {
         match access.action {
-            Action::Upload(upload) => {
-                self.uploads += 1;
-                self.has_host_upload |= upload.is_from_host;
-            }
+            Action::Upload(_) => self.uploads += 1,
             _ => self.launches += 1,
         }
+        self.shows_runtime |= access.block_width.is_some();
         self.threads.insert(access.submitter.thread.into());
         self.streams.insert(match access.submitter.stream {
             Stream::Created(number) => number.into(),
@@ -153,8 +152,8 @@ impl Usage {
         is_fully_seen: bool,
     ) -> Option<SymbolUse> {
         // If the runtime never named it, the program uploads by its address, and could hand that to any kernel.
-        let is_fully_seen =
-            is_fully_seen && !(self.has_host_upload && symbol.placeholder.is_const.is_none());
+        let is_by_address =
+            self.shows_runtime && self.uploads > 0 && symbol.placeholder.is_const.is_none();
         // Libraries have many tables that only kernels ever touch.
         let is_read_constant = self.launches > 0 && symbol.kind == Kind::Constant;
         (self.uploads > 0 || is_read_constant || self.worst.is_some()).then(|| SymbolUse {
@@ -170,7 +169,7 @@ impl Usage {
             verdict: match self.worst {
                 Some((Severity::Note, _)) => Verdict::Doubtful,
                 Some(_) => Verdict::Unsafe,
-                None if is_fully_seen => Verdict::Safe,
+                None if is_fully_seen && !is_by_address => Verdict::Safe,
                 None => Verdict::SafeAsFarAsSeen,
             },
             rule: self.worst.map(|(_, rule)| rule.name()),

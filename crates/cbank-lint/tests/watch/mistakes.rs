@@ -333,10 +333,21 @@ fn a_symbol_is_safe_only_if_all_that_could_touch_it_was_seen() {
     };
     let by_name = |size| [upload(size), placeholder(false), launch()];
     assert_eq!(verdict(FLOATS, READ_LAST, &by_name(64)), Verdict::Safe);
+    let from_device = enqueue(
+        1,
+        1,
+        A,
+        Work::Write {
+            address: TABLE,
+            size: 64,
+            contents: None,
+        },
+    );
     let launches = format!(".extern .func cudaLaunchDeviceV2(); {FLOATS}");
     let skipped = format!("@%p bra END; {READ_LAST}");
     for found in [
         verdict(FLOATS, READ_LAST, &[upload(64), launch()]),
+        verdict(FLOATS, READ_LAST, &[from_device, launch()]),
         verdict(&launches, READ_LAST, &by_name(64)),
         verdict(FLOATS, &skipped, &by_name(20)),
     ] {

@@ -91,7 +91,7 @@ pub(super) fn read(cubin: &[u8], layout: &Layout, name: &str) -> Option<Uses> {
             if let Some(symbol) = symbol.filter(|it| u64::from(place) < it.offset + it.size) {
                 let read = Read {
                     is_followed: found.followed.contains(&place) && place % 8 == 0,
-                    is_certain: found.is_straight && u64::from(width) <= WORD_BYTES,
+                    is_certain: found.is_straight,
                     ..load(u64::from(place) - symbol.offset, 0, width.into())
                 };
                 uses.reads.push((symbol.name.clone(), read));

@@ -26,7 +26,7 @@ pub struct Read {
     pub is_followed: bool,
     /// Whether that address has no other pointer in it, so that the value is no mere offset.
     pub is_base: bool,
-    /// Whether no condition decides if the value is used.
+    /// Whether no condition decides if some element is used.
     pub is_certain: bool,
 }
 
