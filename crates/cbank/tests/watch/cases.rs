@@ -9,8 +9,8 @@ pub const NO_SPEED_NOTES: &str = " --allow divergent-read,uniform-sweep,stack-co
 /// `upload-mistakes.cu`.
 pub fn expected(name: &str) -> &'static [&'static str] {
     match name {
-        "variants" => variants::WITH_PTX,
-        "variants-native" => variants::WITH_NO_PTX,
+        "variants" => &variants::WITH_PTX,
+        "variants-native" => &variants::WITH_NO_PTX,
         "variants-native-fixed" => &["unchecked"],
         "idioms" => variants::IDIOMS,
         "device-table-context-native" => &["warning unwritten-symbol curve bend"],

@@ -2,6 +2,7 @@
 
 mod cases;
 mod gpu;
+mod machine_code;
 mod process;
 mod recorder;
 mod replay;

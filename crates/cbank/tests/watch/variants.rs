@@ -1,92 +1,91 @@
 //! The findings of `upload-variants.cu` and `upload-idioms.cu`, each of which has many in one run.
 
-/// Every mistake has one. `swapped` has two, since its failure cannot be tied to it.
-pub const WITH_PTX: &[&str] = &[
-    "warning upload-overrun halves -",
-    "warning host-pointer address_of_vector use_address_of_vector",
-    "warning host-pointer address_of_pinned use_address_of_pinned",
-    "warning host-pointer address_of_doubles use_address_of_doubles",
-    "warning host-placeholder by_host_memcpy use_by_host_memcpy",
-    "warning host-placeholder by_default_kind use_by_default_kind",
-    "warning host-pointer rows use_rows",
-    "warning host-pointer samples use_samples",
-    "warning host-placeholder assigned use_assigned",
-    "warning host-placeholder in_view use_view",
-    "warning host-placeholder table_argument use_argument",
-    "warning stale-source wrong_wait -",
-    "warning stale-source early_event -",
-    "warning stale-source registered -",
-    "warning stale-source first_of_two -",
-    "warning stale-source between_replays -",
-    "warning constant-write by_atomic use_by_atomic",
-    "warning constant-write by_callee use_by_callee",
-    "warning constant-write by_member use_by_member",
-    "warning failed-upload via_helper use_via_helper",
-    "warning failed-upload via_element use_via_element",
-    "warning failed-upload - -",
-    "warning failed-upload via_std_string use_via_std_string",
-    "warning failed-upload from_doubles use_from_doubles",
-    "warning failed-upload via_device_address use_via_device_address",
-    "warning failed-upload cleared_on_host use_cleared_on_host",
-    "warning failed-upload table_by_memcpy use_table_by_memcpy",
-    "warning short-upload counted use_counted",
-    "warning short-upload table_counted use_table_counted",
-    "warning short-upload camera use_camera",
-    "warning short-upload stencil use_stencil",
-    "warning folded-constant physics::gravity -",
-    "warning folded-constant table_limit -",
-    "note wrong-element-type narrowed use_narrowed",
-    "note wrong-element-type widened use_widened",
-    "note wrong-element-type floats_for_integers use_floats_for_integers",
-    "note wrong-element-type integers_for_doubles use_integers_for_doubles",
-    "note replaced-upload per_layer use_per_layer",
-    "note stale-source by_hand -",
-    "note stale-source from_stack -",
-    "note unwritten-symbol swapped use_swapped",
-    "note short-upload one_element use_one_element",
-    "note short-upload size_of_vector use_size_of_vector",
+use std::sync::LazyLock;
+
+const W: &str = "warning";
+const N: &str = "note";
+/// Machine code does not tell an element's type, and leaves more in doubt.
+const MISSED: &str = "";
+
+/// Each finding's severity with PTX and without. `swapped` has two, since its failure cannot be tied to it.
+const FINDINGS: &[([&str; 2], &str)] = &[
+    ([W, W], "upload-overrun halves -"),
+    (
+        [W, N],
+        "host-pointer address_of_vector use_address_of_vector",
+    ),
+    (
+        [W, MISSED],
+        "host-pointer address_of_pinned use_address_of_pinned",
+    ),
+    (
+        [W, N],
+        "host-pointer address_of_doubles use_address_of_doubles",
+    ),
+    ([W, W], "host-placeholder by_host_memcpy use_by_host_memcpy"),
+    (
+        [W, W],
+        "host-placeholder by_default_kind use_by_default_kind",
+    ),
+    ([W, N], "host-pointer rows use_rows"),
+    ([W, MISSED], "host-pointer samples use_samples"),
+    ([W, W], "host-placeholder assigned use_assigned"),
+    ([W, W], "host-placeholder in_view use_view"),
+    ([W, W], "host-placeholder table_argument use_argument"),
+    ([W, W], "stale-source wrong_wait -"),
+    ([W, W], "stale-source early_event -"),
+    ([W, W], "stale-source registered -"),
+    ([W, W], "stale-source first_of_two -"),
+    ([W, W], "stale-source between_replays -"),
+    ([W, W], "constant-write by_atomic use_by_atomic"),
+    ([W, W], "constant-write by_callee use_by_callee"),
+    ([W, W], "constant-write by_member use_by_member"),
+    ([W, W], "failed-upload via_helper use_via_helper"),
+    ([W, W], "failed-upload via_element use_via_element"),
+    ([W, W], "failed-upload - -"),
+    ([W, W], "failed-upload via_std_string use_via_std_string"),
+    ([W, W], "failed-upload from_doubles use_from_doubles"),
+    (
+        [W, W],
+        "failed-upload via_device_address use_via_device_address",
+    ),
+    ([W, W], "failed-upload cleared_on_host use_cleared_on_host"),
+    ([W, W], "failed-upload table_by_memcpy use_table_by_memcpy"),
+    ([W, W], "short-upload counted use_counted"),
+    ([N, MISSED], "wrong-element-type narrowed use_narrowed"),
+    ([N, MISSED], "wrong-element-type widened use_widened"),
+    (
+        [N, MISSED],
+        "wrong-element-type floats_for_integers use_floats_for_integers",
+    ),
+    (
+        [N, MISSED],
+        "wrong-element-type integers_for_doubles use_integers_for_doubles",
+    ),
+    ([N, MISSED], "replaced-upload per_layer use_per_layer"),
+    ([N, N], "stale-source by_hand -"),
+    ([N, N], "stale-source from_stack -"),
+    ([N, N], "unwritten-symbol swapped use_swapped"),
+    ([N, N], "short-upload one_element use_one_element"),
+    ([N, N], "short-upload size_of_vector use_size_of_vector"),
+    ([W, N], "short-upload table_counted use_table_counted"),
+    ([W, W], "short-upload camera use_camera"),
+    ([W, N], "short-upload stencil use_stencil"),
+    ([W, N], "folded-constant physics::gravity -"),
+    ([W, W], "folded-constant table_limit -"),
 ];
 
-/// Machine code does not tell an element's type, and leaves more in doubt.
-pub const WITH_NO_PTX: &[&str] = &[
-    "warning upload-overrun halves -",
-    "warning host-placeholder by_host_memcpy use_by_host_memcpy",
-    "warning host-placeholder by_default_kind use_by_default_kind",
-    "warning host-placeholder assigned use_assigned",
-    "warning host-placeholder in_view use_view",
-    "warning host-placeholder table_argument use_argument",
-    "warning stale-source wrong_wait -",
-    "warning stale-source early_event -",
-    "warning stale-source registered -",
-    "warning stale-source first_of_two -",
-    "warning stale-source between_replays -",
-    "warning constant-write by_atomic use_by_atomic",
-    "warning constant-write by_callee use_by_callee",
-    "warning constant-write by_member use_by_member",
-    "warning failed-upload via_helper use_via_helper",
-    "warning failed-upload via_element use_via_element",
-    "warning failed-upload - -",
-    "warning failed-upload via_std_string use_via_std_string",
-    "warning failed-upload from_doubles use_from_doubles",
-    "warning failed-upload via_device_address use_via_device_address",
-    "warning failed-upload cleared_on_host use_cleared_on_host",
-    "warning failed-upload table_by_memcpy use_table_by_memcpy",
-    "warning short-upload counted use_counted",
-    "warning short-upload camera use_camera",
-    "warning folded-constant table_limit -",
-    "note host-pointer address_of_vector use_address_of_vector",
-    "note host-pointer address_of_doubles use_address_of_doubles",
-    "note host-pointer rows use_rows",
-    "note stale-source by_hand -",
-    "note stale-source from_stack -",
-    "note unwritten-symbol swapped use_swapped",
-    "note short-upload one_element use_one_element",
-    "note short-upload size_of_vector use_size_of_vector",
-    "note short-upload table_counted use_table_counted",
-    "note short-upload stencil use_stencil",
-    "note folded-constant physics::gravity -",
-    "unchecked",
-];
+pub static WITH_PTX: LazyLock<Vec<&str>> = LazyLock::new(|| column(0).collect());
+pub static WITH_NO_PTX: LazyLock<Vec<&str>> =
+    LazyLock::new(|| column(1).chain(["unchecked"]).collect());
+
+/// A report has its warnings first.
+fn column(index: usize) -> impl Iterator<Item = &'static str> {
+    [W, N].into_iter().flat_map(move |severity| {
+        let rows = FINDINGS.iter().filter(move |it| it.0[index] == severity);
+        rows.map(move |it| &*format!("{severity} {}", it.1).leak())
+    })
+}
 
 /// Correct code gets only notes.
 pub const IDIOMS: &[&str] = &[
