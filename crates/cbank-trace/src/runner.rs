@@ -124,19 +124,8 @@ impl Runner {
                     add_pointers(upload, bytes);
                 };
                 let written = self.write(address, size, &describe, place, clock, observe);
-                if let (Some(source), Some((symbol, stamp))) = (pinned, written) {
-                    self.symbols.all[symbol].has_unwatched_source |=
-                        self.sources.has_host_functions;
-                    let (digest, submitter) = (bytes.contents.digest, place.submitter);
-                    self.sources.expect(
-                        source,
-                        Pending {
-                            digest,
-                            symbol,
-                            submitter,
-                            stamp,
-                        },
-                    );
+                if let (Some(source), Some(written)) = (pinned, written) {
+                    self.expect(source, bytes, written, place.submitter);
                 }
             }
             Work::Upload {
@@ -150,6 +139,9 @@ impl Runner {
                 let describe =
                     |upload: &mut Upload| bytes.iter().for_each(|it| add_pointers(upload, it));
                 let written = self.write(address, size, &describe, place, clock, observe);
+                if let (Some(bytes), Some(written)) = (&bytes, written) {
+                    self.expect(source, bytes, written, place.submitter);
+                }
                 if let (Some(staleness), Some((symbol, _))) = (staleness, written) {
                     let submitter = place.submitter;
                     self.incidents.push(Incident::StaleSource {
@@ -160,6 +152,24 @@ impl Runner {
                 }
             }
         }
+    }
+
+    /// An upload reads its source after its call has returned.
+    fn expect(
+        &mut self,
+        source: u64,
+        bytes: &HostBytes,
+        (symbol, stamp): (usize, Stamp),
+        submitter: Submitter,
+    ) {
+        self.symbols.all[symbol].has_unwatched_source |= self.sources.has_host_functions;
+        let upload = Pending {
+            digest: bytes.contents.digest,
+            symbol,
+            submitter,
+            stamp,
+        };
+        self.sources.expect(source, upload);
     }
 
     fn launch(
@@ -219,13 +229,16 @@ impl Runner {
         } else if let Some(symbol) = self
             .symbols
             .behind_placeholder(place.context, given.address)
-            && !uses().is_some_and(|it| it.unused.contains(&parameter))
+            && let is_used = uses().and_then(|it| it.follows((parameter, given.offset)))
+            && is_used != Some(false)
         {
             self.incidents.push(Incident::PlaceholderGiven {
                 symbol,
                 submitter,
                 kernel: name,
                 parameter,
+                // A structure's member may be left over from earlier use of the stack.
+                may_be_unused: is_used.is_none() && given.offset > 0,
             });
         }
     }
@@ -258,7 +271,7 @@ impl Runner {
         holder
     }
 
-    /// Reports a write that starts in a symbol and ends outside it, and adds the neighbours that it reaches.
+    /// Reports a write that ends outside the symbol whose address it was given, and adds the neighbours that it reaches.
     fn add_overrun(
         &mut self,
         address: u64,
@@ -266,11 +279,12 @@ impl Runner {
         submitter: Submitter,
         overlaps: &mut Vec<(usize, Range<u64>)>,
     ) {
-        let Some((symbol, offset)) = self.symbols.holding(address) else {
+        let Some((symbol, offset)) = self.symbols.at_or_before(address) else {
             return;
         };
-        let excess = size.saturating_sub(self.symbols.all[symbol].size - offset);
-        if excess > 0 {
+        let past_end = |offset: u64| offset.saturating_sub(self.symbols.all[symbol].size);
+        let excess = past_end(offset)..past_end(offset.saturating_add(size));
+        if !excess.is_empty() {
             let mut unlisted = self.symbols.behind(symbol, excess);
             unlisted.retain(|new| overlaps.iter().all(|it| it.0 != new.0));
             overlaps.extend(unlisted);

@@ -91,6 +91,16 @@ impl History {
         }
     }
 
+    /// Whether an index or a condition alone keeps some launch from reading unwritten bytes.
+    pub fn may_read_gap(&self, symbol: &Symbol) -> bool {
+        let gaps = self.gaps(symbol.size);
+        self.readers.iter().any(|reader| {
+            let touches =
+                |read: &Read| gaps.iter().any(|it| read.may_touch(it, reader.block_width));
+            symbol.all_zero && reader.reads.iter().any(touches)
+        })
+    }
+
     fn gaps(&self, size: u64) -> Vec<Range<u64>> {
         let starts = [0].into_iter().chain(self.written.values().copied());
         let gaps = starts.zip(self.written.keys().copied().chain([size]));
@@ -109,12 +119,21 @@ impl History {
                 let slip = self.slip(symbol, read.element);
                 let is_placed =
                     read.stride == 0 || (read.threads.is_some() && reader.block_width.is_some());
-                let doubt = match (read.is_certain && is_placed, slip) {
+                // A load of several elements may be for only some of them.
+                let is_whole_miss = read.width == read.element
+                    || u64::try_from(read.offset).is_ok_and(|it| {
+                        gap.start <= it && it.saturating_add(read.width) <= gap.end
+                    });
+                let doubt = match (read.is_certain && is_placed && is_whole_miss, slip) {
                     (false, None) => return None,
                     (true, None) if !symbol.all_zero => return None,
                     _ if symbol.is_within_reach => Some(POINTED_TO),
                     // Text of any length may be read as whole integers.
-                    (_, Some(Slip::SplitsElement)) if read.is_float => None,
+                    (_, Some(Slip::SplitsElement))
+                        if read.is_float || self.is_count(symbol, read) =>
+                    {
+                        None
+                    }
                     (_, Some(Slip::SplitsElement)) => Some(MAY_BE_MEANT),
                     (false, Some(_)) => Some(MAY_NOT_READ),
                     (true, Some(_)) if symbol.all_zero => None,
@@ -133,6 +152,12 @@ impl History {
                 });
             }
         }
+    }
+
+    /// Whether one byte was written for each of the elements that a read takes the symbol to have.
+    fn is_count(&self, symbol: &Symbol, read: &Read) -> bool {
+        let end = self.written.get(&0);
+        read.is_integer && end.and_then(|it| it.checked_mul(read.element)) == Some(symbol.size)
     }
 
     /// The mistake that would give just these sizes, in a table of elements of so many bytes.

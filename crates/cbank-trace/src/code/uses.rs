@@ -20,9 +20,13 @@ pub struct Read {
     pub element: u64,
     /// Whether it loads floating-point numbers.
     pub is_float: bool,
-    /// Whether the kernel uses the value as an address.
+    /// Whether the kernel computes with the value as an integer.
+    pub is_integer: bool,
+    /// Whether the kernel uses the value in an address.
     pub is_followed: bool,
-    /// Whether no condition decides if the value is used.
+    /// Whether that address has no other pointer in it, so that the value is no mere offset.
+    pub is_base: bool,
+    /// Whether no condition decides if some element is used.
     pub is_certain: bool,
 }
 
@@ -58,8 +62,28 @@ pub(crate) struct Uses {
     pub reads: Vec<(String, Read)>,
     /// The pointers that it stores through.
     pub stored_through: FxHashSet<Word>,
-    /// The parameters that it never looks at.
-    pub unused: FxHashSet<u32>,
+    /// The pointers that it is known to load through.
+    pub loaded_through: FxHashSet<Word>,
+    /// All that it may look at of its parameters, if that is known.
+    pub looked_at: Option<Parts>,
+}
+
+/// Some words of a function's parameters, and some whole parameters.
+#[derive(Default)]
+pub(crate) struct Parts {
+    pub words: FxHashSet<Word>,
+    pub parameters: FxHashSet<u32>,
+}
+
+impl Uses {
+    /// Whether the kernel uses a word of its parameters as a pointer, if that can be told.
+    pub fn follows(&self, word: Word) -> Option<bool> {
+        if self.loaded_through.contains(&word) || self.stored_through.contains(&word) {
+            return Some(true);
+        }
+        let Parts { words, parameters } = self.looked_at.as_ref()?;
+        (!words.contains(&word) && !parameters.contains(&word.0)).then_some(false)
+    }
 }
 
 #[cfg(test)]
@@ -75,7 +99,9 @@ mod tests {
             width: 4,
             element: 4,
             is_float: true,
+            is_integer: false,
             is_followed: false,
+            is_base: false,
             is_certain: true,
         };
         for (read, bytes, block_width, expected) in [

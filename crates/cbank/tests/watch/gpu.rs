@@ -15,6 +15,7 @@ use crate::{brief, outcome};
 
 /// It keeps the fixtures small.
 const COMPRESS: &str = "-Xfatbin=-compress-all";
+const NO_PTX: &str = "-gencode=arch=compute_90,code=sm_90";
 
 /// A folder in which `app` is the case.
 fn built(case: &str, flags: &str) -> Workshop {
@@ -23,15 +24,23 @@ fn built(case: &str, flags: &str) -> Workshop {
     workshop
 }
 
+fn built_for(case: &str, target: &str) -> Workshop {
+    let workshop = Workshop::with_case(case);
+    let mut nvcc = workshop.command("nvcc", &format!("{target} {COMPRESS} case.cu -o app"));
+    run(nvcc.arg(library_flag()));
+    workshop
+}
+
 /// Checks a command's findings, and that a replay gives the same. Gives the status and the output.
 fn check(workshop: &Workshop, name: &str, command: &str) -> (i32, String) {
-    let flags = if name == "slow-kernels" {
+    let flags = if name.starts_with("slow-kernels") {
         ""
     } else {
         NO_SPEED_NOTES
     };
     let line = format!("--format json{flags} --save {name}.trace -- {command}");
     let (status, out, errors) = outcome(&mut workshop.watch(&line));
+    keep(workshop, name);
     let report = errors.split("cbank: ").next().unwrap();
     assert_eq!(brief(report), expected(name), "{name}: {out}{errors}");
     let mut replay = workshop.watch(&format!("--format json{flags} --replay {name}.trace"));
@@ -58,7 +67,6 @@ fn check_case(workshop: &Workshop, name: &str, command: &str) {
         (1, "WRONG\n".into())
     };
     assert_eq!(check(workshop, name, command), right);
-    keep(workshop, name);
 }
 
 #[test]
@@ -68,8 +76,8 @@ fn a_copy_in_each_file_is_unwritten_until_there_is_one() {
         let workshop = Workshop::with_case(name);
         workshop.compile_units(&format!("{mode} {COMPRESS}"));
         workshop.nvcc(&format!("{COMPRESS} 1.o 2.o -o app"));
-        check_case(&workshop, name, "./app");
         check(&workshop, name, "env CUDA_MODULE_LOADING=EAGER ./app");
+        check_case(&workshop, name, "./app");
     }
 }
 
@@ -103,7 +111,6 @@ fn each_way_to_order_an_upload_is_followed() {
             _ => (has_warning.into(), "ok\n".into()),
         };
         assert_eq!(check(&workshop, scene, &format!("./app {scene}")), right);
-        keep(&workshop, scene);
     });
 }
 
@@ -124,7 +131,6 @@ fn each_mistake_gets_its_finding_and_its_corrected_twin_gets_none() {
         // A mistake need not do harm every time.
         let is_right = name.ends_with("-fixed") || arguments.starts_with("correct");
         assert!(out == "ok\n" || !is_right, "{name}");
-        keep(&workshop, &name);
     });
 }
 
@@ -134,7 +140,7 @@ fn a_race_is_found_on_a_spilled_table_and_with_no_ptx() {
     let cbank = env!("CARGO_BIN_EXE_cbank");
     let builds = [
         ("spilled", cbank, "-arch=sm_90 -DENTRIES=17000"),
-        ("native", "env", "-gencode=arch=compute_90,code=sm_90"),
+        ("native", "env", NO_PTX),
         ("other-gpu", "env", "-gencode=arch=compute_100,code=sm_100"),
     ];
     builds.par_iter().for_each(|(build, launcher, flags)| {
@@ -145,11 +151,42 @@ fn a_race_is_found_on_a_spilled_table_and_with_no_ptx() {
         let line = format!("nvcc {flags} {COMPRESS} case.cu -o app");
         run(workshop.command(launcher, &line).arg(library_flag()));
         assert_eq!(check(&workshop, &name, "./app").0, 1);
-        keep(&workshop, &name);
         if *build != "other-gpu" {
             check_case(&workshop, &format!("{name}-fixed"), "./app fixed");
         }
     });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn other_shapes_of_the_mistakes_are_found_with_and_without_ptx() {
+    let builds = [("variants", "-arch=sm_90"), ("variants-native", NO_PTX)];
+    builds.par_iter().for_each(|(name, target)| {
+        let workshop = built_for("upload-variants", target);
+        assert_eq!(check(&workshop, name, "./app"), (1, "ok\n".into()));
+        check_case(&workshop, &format!("{name}-fixed"), "./app fixed");
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn correct_code_that_looks_like_a_mistake_gets_no_warning() {
+    let workshop = built("upload-idioms", &format!("{COMPRESS} -Xcompiler=-no-pie"));
+    assert_eq!(check(&workshop, "idioms", "./app"), (0, "ok\n".into()));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn machine_code_tells_a_device_table_from_a_counter() {
+    let workshop = built_for("upload-mistakes", NO_PTX);
+    for (scene, status) in [
+        ("device-table-context", 1),
+        ("device-table-race", 1),
+        ("correct-counter", 0),
+    ] {
+        let (name, command) = (format!("{scene}-native"), format!("./app {scene}"));
+        assert_eq!(check(&workshop, &name, &command).0, status);
+    }
 }
 
 #[test]
@@ -162,7 +199,6 @@ fn a_library_kernel_that_writes_a_table_counts_as_an_upload() {
         check(&workshop, name, "python3 case.py"),
         (1, "ok\n".into())
     );
-    keep(&workshop, name);
     check_case(&workshop, &format!("{name}-fixed"), "python3 case.py fixed");
 }
 
@@ -170,11 +206,18 @@ fn a_library_kernel_that_writes_a_table_counts_as_an_upload() {
 #[ignore = "needs a GPU"]
 fn slow_reads_are_notes_in_the_order_of_their_kernels_time() {
     let workshop = built("slow-kernels", COMPRESS);
-    assert_eq!(
-        check(&workshop, "slow-kernels", "./app"),
-        (0, "ok\n".into())
-    );
-    keep(&workshop, "slow-kernels");
+    let line = format!("nvcc -arch=sm_90 {COMPRESS} case.cu -o fixed");
+    run(workshop
+        .command(env!("CARGO_BIN_EXE_cbank"), &line)
+        .arg(library_flag()));
+    for (name, command) in [
+        ("slow-kernels", "./app"),
+        ("slow-kernels-copy", "./app copy"),
+        ("slow-kernels-fixed", "./fixed"),
+        ("slow-kernels-copy-fixed", "./fixed copy"),
+    ] {
+        assert_eq!(check(&workshop, name, command), (0, "ok\n".into()));
+    }
 }
 
 #[test]
@@ -213,7 +256,6 @@ fn the_driver_api_is_covered_with_each_kind_of_image() {
         let result = check(&workshop, "driver-api", &format!("./app image {way}"));
         assert_eq!(result, (1, "ok\n".into()));
     }
-    keep(&workshop, "driver-api");
 }
 
 #[test]

@@ -2,9 +2,11 @@
 
 mod cases;
 mod gpu;
+mod machine_code;
 mod process;
 mod recorder;
 mod replay;
+mod variants;
 #[path = "../workshop/mod.rs"]
 mod workshop;
 
