@@ -219,11 +219,9 @@ fn tuned(place: &str, launch: Option<(u64, bool)>) -> Options {
         uniform: None,
     };
     let choice = KernelChoice {
-        folds: Vec::new(),
-        registers: None,
         launches: Vec::from_iter(launch),
-        most_shared: None,
         tables: [("table".to_owned(), table)].into(),
+        ..KernelChoice::default()
     };
     let mut options = Options::default();
     options.tuning.insert("k".to_owned(), choice);

@@ -119,6 +119,24 @@ impl<'a> Code<'a> {
         self.label_ends.get(&instruction).copied()
     }
 
+    /// The pragmas between that label and the instruction that forbid unrolling the loop which starts there.
+    pub fn unrolling_bans(&self, instruction: InstructionId) -> Vec<Span> {
+        let end = self.instructions[instruction].span.start;
+        let start = self.label_end(instruction).map_or(end, |it| it.0);
+        let span = |(offset, text): (usize, &str)| Span {
+            start: start + offset as u32,
+            end: start + (offset + text.len()) as u32,
+        };
+        let between = Span { start, end }.of(self.source);
+        between
+            .match_indices(Self::NO_UNROLLING)
+            .map(span)
+            .collect()
+    }
+
+    /// The statement that forbids unrolling.
+    pub const NO_UNROLLING: &'static str = ".pragma \"nounroll\";";
+
     pub(crate) fn targets(&self, branch: InstructionId) -> &[InstructionId] {
         self.targets.get(&branch).map_or(&[], Vec::as_slice)
     }

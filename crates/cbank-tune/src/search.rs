@@ -188,13 +188,13 @@ impl Search {
         is_new
     }
 
-    /// Whether a candidate with this time deserves more runs. The default is always reported.
+    /// Whether a candidate with this first run deserves more. A first run can be the slowest, and the default is always reported.
     pub fn is_promising(&self, candidate: &Candidate, timing: &Timing) -> bool {
         let rival = match candidate.folds.is_empty() {
             true => self.unfolded(),
             false => self.leader(),
         };
-        *candidate == Candidate::default() || timing.seems_faster(&rival.timing)
+        *candidate == Candidate::default() || timing.seems_faster(&rival.timing.slowest())
     }
 
     pub fn forget(&mut self, code: &Fingerprint) {
@@ -254,14 +254,12 @@ impl Search {
         has_winner && MOST_DRIFT * best.nanoseconds() > self.untouched.nanoseconds()
     }
 
-    /// Takes a new measurement of the untouched code. The faster one counts, since a disturbance only slows.
+    /// Takes a new time for the untouched code.
     pub fn retime(&mut self, untouched: &Timing) {
-        if untouched.nanoseconds() < self.untouched.nanoseconds() {
-            let old = std::mem::replace(&mut self.untouched, untouched.clone());
-            for timing in self.default.iter_mut().chain([&mut self.base.timing]) {
-                if *timing == old {
-                    timing.clone_from(untouched);
-                }
+        let old = std::mem::replace(&mut self.untouched, untouched.clone());
+        for timing in self.default.iter_mut().chain([&mut self.base.timing]) {
+            if *timing == old {
+                timing.clone_from(untouched);
             }
         }
     }
@@ -269,6 +267,8 @@ impl Search {
     /// Takes a new measurement of the best. If its gain does not show again, the runner-up becomes
     /// the best, and this returns true.
     pub fn steps_back(&mut self, again: Option<&Timing>) -> bool {
+        // The untouched code may have been timed since the runner-up was.
+        let untouched = (self.base.code.removed_copies == 0).then_some(&self.untouched);
         let (winner, runner_up) = match (&self.folded, &self.placed) {
             (None, None) => return false,
             (Some(_), Some(placed)) => (&mut self.folded, &placed.timing),
@@ -276,10 +276,13 @@ impl Search {
             (None, Some(_)) => (&mut self.placed, &self.base.timing),
         };
         // Each further round would be another chance for noise to take a real gain away.
-        self.is_confirmed = again.is_some_and(|it| match self.is_confirmed {
-            true => !runner_up.seems_faster(it),
-            false => it.beats(runner_up),
-        });
+        let holds_against = |rival: &Timing| {
+            again.is_some_and(|it| match self.is_confirmed {
+                true => !rival.seems_faster(it),
+                false => it.beats(rival),
+            })
+        };
+        self.is_confirmed = holds_against(runner_up) && untouched.is_none_or(holds_against);
         !self.is_confirmed && winner.take().is_some()
     }
 

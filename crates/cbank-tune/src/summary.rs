@@ -44,14 +44,12 @@ impl Summary<'_> {
         let mut rows = Vec::from_iter(self.before.times.iter().filter_map(|(kernel, old)| {
             let new = &self.after.times.get(kernel)?.timing;
             // A kernel with nothing to vary has nvcc's code in every build.
-            let (nvcc, default) = match searches.get(kernel) {
-                Some(search) => (&search.untouched, search.default.as_ref()),
-                None => (&old.timing, Some(&old.timing)),
-            };
+            let default =
+                (searches.get(kernel)).map_or(Some(&old.timing), |it| it.default.as_ref());
             Some(Row {
                 kernel,
                 launches: old.count,
-                times: [Some(nvcc), default, Some(new)].map(|it| Some(it?.nanoseconds())),
+                times: [Some(&old.timing), default, Some(new)].map(|it| Some(it?.nanoseconds())),
             })
         }));
         let total = |row: &Row| row.times[0].unwrap_or(0.0) * row.launches as f64;

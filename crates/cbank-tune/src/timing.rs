@@ -68,6 +68,10 @@ impl Timing {
         self.0[self.0.len() / 2]
     }
 
+    pub fn slowest(&self) -> Self {
+        Self(self.0[self.0.len() - 1..].into())
+    }
+
     /// Disturbances only slow a run down, so the spread is judged from the faster half.
     fn noise(&self) -> f64 {
         2.0 * (self.nanoseconds() - self.0[0])

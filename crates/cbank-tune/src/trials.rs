@@ -35,6 +35,7 @@ pub trait Laboratory {
         label: &str,
         is_promising: Promise,
     ) -> Result<Result<Measurement, Rejection>>;
+    /// Each kernel keeps the faster of its two times, since a disturbance only slows.
     fn time_untouched_again(&mut self) -> Result<Result<Measurement, Rejection>>;
     /// What a kernel became in the last build. It differs from its preview where validation rolled back.
     fn built(&self, kernel: &str) -> BuiltKernel;

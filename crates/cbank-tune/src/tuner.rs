@@ -118,7 +118,7 @@ fn search(
     }
 
     let mut tuner = Tuner {
-        untouched: &before,
+        untouched: before.clone(),
         built: BTreeMap::new(),
         plan_in_place: None,
         workbench,
@@ -160,7 +160,7 @@ fn search(
         Output::new(path).write(text.as_bytes())?;
     }
     let summary = Summary {
-        before: &before,
+        before: &tuner.untouched,
         after: &after,
         searches: &searches,
         built: &tuner.built,
@@ -190,7 +190,8 @@ fn warn_if_replaced(old: &PlanFile, entry: &NewEntry) {
 struct Tuner<'t, 'c> {
     workbench: &'t mut Workbench<'c>,
     modules: &'t Modules,
-    untouched: &'t Measurement,
+    /// Each kernel has the faster of its times.
+    untouched: Measurement,
     /// What became of each kernel in the last build.
     built: BTreeMap<String, BuiltKernel>,
     /// The plan that the last build followed, if that build succeeded and changed any code.
@@ -215,10 +216,18 @@ impl Laboratory for Tuner<'_, '_> {
     fn time_untouched_again(&mut self) -> Result<Result<Measurement, Rejection>> {
         info!("build {}: untouched again", self.workbench.builds + 1);
         self.plan_in_place = None;
-        match self.workbench.build(None)? {
-            Ok(_) => self.workbench.measure(&Probes::new(), &|_| true),
-            Err(rejection) => Ok(Err(rejection)),
+        let again = match self.workbench.build(None)? {
+            Ok(_) => self.workbench.measure(&Probes::new(), &|_| true)?,
+            Err(rejection) => Err(rejection),
+        };
+        for (kernel, new) in again.iter().flat_map(|it| &it.times) {
+            if let Some(old) = self.untouched.times.get_mut(kernel)
+                && new.timing.nanoseconds() < old.timing.nanoseconds()
+            {
+                old.timing.clone_from(&new.timing);
+            }
         }
+        Ok(again.map(|_| self.untouched.clone()))
     }
 
     fn built(&self, kernel: &str) -> BuiltKernel {

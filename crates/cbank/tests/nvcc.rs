@@ -126,6 +126,30 @@ fn the_sass_and_the_ptx_of_every_architecture_are_rewritten() {
 }
 
 #[test]
+fn a_folded_kernel_has_a_register_limit_only_in_its_embedded_ptx() {
+    let build = Build::new();
+    let plan = "format_version = 2\n[kernel.k]\nfolds = [{ param1 = 7 }]\n";
+    fs::write(build.path("cbank.toml"), plan).unwrap();
+    fs::write(
+        build.path("k.cu"),
+        "__global__ void k(int *x, int n) { *x /= n; }",
+    )
+    .unwrap();
+    run(&mut build.hooked(&["-arch=sm_90", "-fatbin", "k.cu", "-o", "k.fatbin"]));
+    let [ptx, machine_code] = ["-ptx", "-elf"].map(|part| {
+        let mut cuobjdump = Command::new(tool("cuobjdump"));
+        let listing = run(cuobjdump.current_dir(&build.0).args([part, "k.fatbin"]));
+        String::from_utf8(listing.stdout).unwrap()
+    });
+    assert!(ptx.contains(".maxnreg 32"), "{ptx}");
+    let (_, limit) = machine_code.split_once("EIATTR_MAXREG_COUNT").unwrap();
+    assert!(
+        machine_code.contains("__cbank_rewritten") && limit[..60].contains("0xff"),
+        "{limit}"
+    );
+}
+
+#[test]
 fn embedded_ptx_keeps_its_limits_on_the_gpus_that_will_compile_it() {
     let build = Build::new();
     run(&mut build.hooked(&[

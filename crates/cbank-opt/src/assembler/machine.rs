@@ -42,6 +42,27 @@ impl Arithmetic {
     }
 }
 
+/// The kinds of instruction that vanish where ptxas [merges a pair](crate::validate::pairs).
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Operation {
+    Reciprocal,
+    UnscaledProduct,
+    /// A comparison of floats, a minimum, a maximum or a selection.
+    Choice,
+}
+
+impl Operation {
+    /// From sm_70 on, bits 74 to 77 name the function of a `MUFU`, and bits 84 to 86 the scale of an `FMUL`.
+    fn of(instruction: &cbank_binary::Instruction) -> Option<Self> {
+        match instruction.opcode & 0x1ff {
+            APPROXIMATION if instruction.word >> 74 & 15 == 4 => Some(Self::Reciprocal),
+            0x020 if instruction.word >> 84 & 7 == 4 => Some(Self::UnscaledProduct),
+            0x008..=0x00b | 0x033 | 0x034 | 0x040 => Some(Self::Choice),
+            _ => None,
+        }
+    }
+}
+
 /// A kernel with its callees, or in relocatable code one function.
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Unit {
@@ -58,6 +79,8 @@ pub(crate) struct Unit {
     pub arithmetic: FxHashMap<u32, Vec<Arithmetic>>,
     /// For each instruction, its line of the input, and whether the ALU runs it.
     pub issued: Vec<(u32, bool)>,
+    /// The lines of the input that have each of these.
+    pub operations: FxHashSet<(u32, Operation)>,
     /// How many approximations each line of the input leaves to the hardware.
     pub approximations: FxHashMap<u32, u32>,
     /// The lines of the input that became a load through a uniform register.
@@ -159,6 +182,8 @@ impl Machine {
             for (function, before) in unplaced.drain(..) {
                 units[function].local_accesses.push([before, line]);
             }
+            let operation = Operation::of(&instruction).map(|it| (line, it));
+            units[instruction.function].operations.extend(operation);
             if instruction.opcode == UNIFORM_INDEXED_LOAD {
                 units[instruction.function]
                     .uniform_indexed_lines

@@ -9,13 +9,14 @@ use crate::assembler::machine::Machine;
 use crate::emit::version::whole_body;
 use crate::fold::approximations::evaluated_by_ptxas;
 use crate::fold::known::{Binding, LARGEST_BLOCK, LARGEST_GRID};
+use crate::fold::pairs::Treatments;
 use crate::fold::rounding::state_rounding;
 use crate::fold::slot::Slot;
 use crate::fold::sources::Reads;
 use crate::options::fold::source::Source;
 use crate::options::fold::value::{Type, Value};
 use crate::plan::fold::{Misfit, Unfolded};
-use crate::plan::reason::Obstacle;
+use crate::plan::reason::{Harm, Obstacle};
 
 /// What stands against folding a kernel, whatever the values.
 pub(super) fn obstacle(
@@ -81,7 +82,22 @@ pub(super) fn can_copy_callee(
             .all(|it| matches!(it.space, Space::Param | Space::Local))
         && body.code.instructions.iter().all(only_loads_parameters)
         && !state_rounding(program, id, before).1
-        && evaluated_by_ptxas(program, [kernel, id], before).is_none()
+        && compiled_unlike(program, [kernel, id], before).is_none()
+}
+
+/// What ptxas may have made of a function in a way that a folded body cannot repeat.
+pub(super) fn compiled_unlike(
+    program: &Program,
+    ids: [FunctionId; 2],
+    before: &[Machine],
+) -> Option<Unfolded> {
+    let evaluated = evaluated_by_ptxas(program, ids, before);
+    evaluated
+        .map(|line| Unfolded::Approximation { line })
+        .or_else(|| {
+            let line = Treatments::find(program, ids, before).1?;
+            Some(Unfolded::RolledBack(Harm::Merging { line }))
+        })
 }
 
 /// Finds what a kernel reads under a source's name, and the value's bits there.

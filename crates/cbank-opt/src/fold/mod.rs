@@ -17,6 +17,7 @@ mod draft;
 mod known;
 mod literals;
 mod opaque;
+mod pairs;
 mod promote;
 mod propagate;
 mod rounding;
@@ -42,10 +43,8 @@ use crate::assembler::machine::Machine;
 use crate::error::Error;
 use crate::job::Job;
 use crate::options::fold::Fold;
-use crate::plan::fold::Unfolded;
 use crate::plan::{Plan, Rollback};
 use crate::validate::validator::Validator;
-use approximations::evaluated_by_ptxas;
 use rewrite::FoldRewrite;
 use sources::Finder;
 use specialize::{Freedom, Specializer};
@@ -104,12 +103,8 @@ pub(crate) fn run(module: &Module, job: &mut Job) -> Result<Option<String>, Erro
         None => Vec::new(),
     };
     for (&id, kernel) in kernels.iter_mut().filter(|_| !job.is_preview) {
-        if let Some(line) = evaluated_by_ptxas(program, [id, id], &before) {
-            refuse(
-                &mut kernel.versions,
-                Unfolded::Approximation { line },
-                &mut job.plan,
-            );
+        if let Some(why) = legality::compiled_unlike(program, [id, id], &before) {
+            refuse(&mut kernel.versions, why, &mut job.plan);
         }
     }
 

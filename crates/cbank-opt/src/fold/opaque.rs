@@ -15,6 +15,7 @@ use rustc_hash::FxHashSet;
 use crate::emit::lines::{Lines, emit};
 use crate::fold::draft::Stage;
 use crate::fold::literals::Literals;
+use crate::fold::pairs::{Treatment, Treatments};
 use crate::fold::taint::{holds_open_product, may_be_constant};
 use crate::validate::rounding::{is_product, is_sum};
 
@@ -25,7 +26,7 @@ pub(super) fn is_approximation(instruction: &Instruction) -> bool {
 /// `kept_arguments` are the stores of arguments whose callee was folded for them.
 pub(super) fn hide_constants(
     stage: &Stage,
-    literals: &Literals,
+    (literals, treatments): (&Literals, &Treatments),
     kept_arguments: &FxHashSet<InstructionId>,
     edits: &mut Edits,
 ) {
@@ -54,13 +55,23 @@ pub(super) fn hide_constants(
                 && matches!(code.register_bytes(*it), 2 | 4 | 8)
                 && !literals.is_read(line, code.register_name(*it))
         };
-        let mut hidden = Vec::new();
-        if !kept_arguments.contains(&at) {
-            hidden.extend(
-                delicate_operands(stage, at, &open_products, &may_be_constant)
-                    .filter(|it| instruction.operands[*it].registers().any(|it| is_new(&it))),
-            );
-        }
+        let delicate = Vec::from_iter(delicate_operands(
+            stage,
+            at,
+            &open_products,
+            &may_be_constant,
+        ));
+        let is_hidden = |&index: &usize| {
+            let operand = &instruction.operands[index];
+            let is_delicate = match treatments.of(line, instruction.opcode.name(), index) {
+                Some(Treatment::Split) => return operand.register().is_some(),
+                Some(Treatment::Keep) => false,
+                Some(Treatment::Feeds) => true,
+                None => delicate.contains(&index) && !kept_arguments.contains(&at),
+            };
+            is_delicate && operand.registers().any(|it| is_new(&it))
+        };
+        let hidden = Vec::from_iter((1..instruction.operands.len()).filter(is_hidden));
         if hidden.is_empty() {
             continue;
         }

@@ -9,11 +9,9 @@ use rustc_hash::FxHashSet;
 
 use crate::assembler::machine::Machine;
 use crate::emit::pins::{Pins, pin_sums};
+use crate::validate::pairs::SCALES;
 use crate::validate::rounding::{Rounding, is_product, is_sum};
 use crate::validate::validator::BlockSplits;
-
-/// The factors by which a multiplication can scale its own result: the powers of two from 1/8 to 8.
-const SCALES: [f32; 6] = [0.125, 0.25, 0.5, 2.0, 4.0, 8.0];
 
 /// In a folded body, any two instructions may come to be in one block or in two.
 pub(super) fn splits_everywhere(program: &Program, function: FunctionId) -> Vec<InstructionId> {
@@ -77,7 +75,7 @@ fn scaled_product(body: &Body, at: InstructionId, before: &[Machine]) -> Option<
             Some(digits) => u32::from_str_radix(digits, 16).ok().map(f32::from_bits),
             None => text.parse().ok(),
         };
-        factor.is_some_and(|it| SCALES.contains(&it.abs()))
+        factor.is_some_and(|it| SCALES.contains(&it.abs().into()))
     };
     let product = match (source(at, 1)?, source(at, 2)?) {
         ((product, 0), factor) | (factor, (product, 0)) if is_scale(factor) => product,

@@ -14,6 +14,7 @@ use crate::fold::known::{Binding, Known};
 use crate::fold::legality::can_copy_callee;
 use crate::fold::literals::Literals;
 use crate::fold::opaque::hide_constants;
+use crate::fold::pairs::Treatments;
 use crate::fold::promote::promote;
 use crate::fold::propagate::propagate;
 use crate::fold::rounding::state_rounding;
@@ -108,6 +109,7 @@ impl<'p> Specializer<'_, 'p> {
             state_rounding(self.program, id, self.before).0,
         );
         let literals = &Literals::find(self.program.body(id));
+        let (treatments, _) = Treatments::find(self.program, [self.kernel, id], self.before);
         let propagate = |stage: &Stage, edits: &mut Edits| propagate(stage, literals, edits);
         let mut unroller = draft.read(&known.nothing_folded(), |it| {
             Unroller::new(it, self.freedom.unrolling)
@@ -132,7 +134,7 @@ impl<'p> Specializer<'_, 'p> {
         draft.read(known, |stage| {
             let mut edits = Edits::default();
             let kept = self.redirect_calls(stage, known, progress, &mut edits)?;
-            hide_constants(stage, literals, &kept, &mut edits);
+            hide_constants(stage, (literals, &treatments), &kept, &mut edits);
             Ok(finish(stage, edits))
         })?
     }

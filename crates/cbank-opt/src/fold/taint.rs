@@ -65,7 +65,11 @@ pub(super) fn holds_open_product(body: &Body) -> Vec<bool> {
         let is_copy = matches!(instruction.opcode.name(), "mov" | "neg" | "abs" | "selp");
         let mut sources = instruction.sources().iter().flat_map(Operand::registers);
         let copies_one = is_copy && sources.any(|it| is_marked[it.index()]);
-        written_if(is_product(instruction) || copies_one, instruction)
+        let is_reciprocal = instruction.opcode.name() == "rcp" && instruction.opcode.has("approx");
+        written_if(
+            is_product(instruction) || is_reciprocal || copies_one,
+            instruction,
+        )
     })
 }
 

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use cbank_analysis::Body;
-use cbank_ptx::{Edits, Instruction, InstructionId, Loop, Span};
+use cbank_ptx::{Code, Edits, Instruction, InstructionId, Loop, Span};
 
 use crate::fold::draft::{Stage, line_at};
 
@@ -19,8 +19,6 @@ const MOST_COPIES: u32 = 32;
 const MOST_UNROLLED: u32 = 800;
 /// The most that unrolling may add to one function, so that it stays in the instruction cache.
 const MOST_GROWTH: u32 = 2400;
-
-const NO_UNROLLING: &str = ".pragma \"nounroll\";";
 
 /// Which loops of a folded body may unroll.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -208,34 +206,17 @@ fn weight(instruction: &Instruction) -> u32 {
     }
 }
 
-/// The pragmas that forbid unrolling and stand before this instruction.
-fn pragmas(stage: &Stage, at: InstructionId) -> Vec<Span> {
-    let code = &stage.body.code;
-    let Some((start, _)) = code.label_end(at) else {
-        return Vec::new();
-    };
-    let end = code.instructions[at].span.start;
-    let found = Span { start, end }
-        .of(stage.module.source)
-        .match_indices(NO_UNROLLING);
-    let span = |(offset, text): (usize, &str)| Span {
-        start: start + offset as u32,
-        end: start + (offset + text.len()) as u32,
-    };
-    found.map(span).collect()
-}
-
 /// Returns whether the loop that starts at this instruction was forbidden to unroll.
 pub(super) fn allow_unrolling(stage: &Stage, at: InstructionId, edits: &mut Edits) -> bool {
-    let pragmas = pragmas(stage, at);
+    let pragmas = stage.body.code.unrolling_bans(at);
     pragmas.iter().for_each(|&it| edits.replace(it, ""));
     !pragmas.is_empty()
 }
 
 fn forbid_unrolling(stage: &Stage, at: InstructionId, edits: &mut Edits) {
     if let Some((start, _)) = stage.body.code.label_end(at)
-        && pragmas(stage, at).is_empty()
+        && stage.body.code.unrolling_bans(at).is_empty()
     {
-        edits.insert(start, format!(" {NO_UNROLLING}"));
+        edits.insert(start, format!(" {}", Code::NO_UNROLLING));
     }
 }

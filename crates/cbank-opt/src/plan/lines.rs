@@ -48,7 +48,9 @@ impl LineOrigins {
 fn renumber(plan: &mut Plan, new: impl Fn(u32) -> u32) {
     fn line_of(harm: &mut Harm) -> Option<&mut u32> {
         match harm {
-            Harm::Rounding { line } | Harm::RoundingUnchecked { line } => Some(line),
+            Harm::Rounding { line } | Harm::RoundingUnchecked { line } | Harm::Merging { line } => {
+                Some(line)
+            }
             _ => None,
         }
     }

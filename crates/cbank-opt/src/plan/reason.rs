@@ -93,6 +93,9 @@ pub(crate) enum Harm {
     RoundingUnchecked {
         line: u32,
     },
+    Merging {
+        line: u32,
+    },
 }
 
 /// Why a function is not rewritten without an assembler.
@@ -243,6 +246,10 @@ impl fmt::Display for Harm {
                     "ptxas rounds the sum on PTX line {line} differently"
                 )
             }
+            Self::Merging { line } => write!(
+                formatter,
+                "ptxas might merge PTX line {line} with an earlier instruction in only one build"
+            ),
             Self::RoundingUnchecked { line } => {
                 write!(
                     formatter,

@@ -99,12 +99,16 @@ pub(crate) fn run(module: &Module, job: &mut Job) -> Result<Option<String>, Erro
 /// is a warning, and a result that could change silently is an error.
 fn tolerate(program: &Program, Violation { function, harm, .. }: Violation) -> Result<Note, Error> {
     let function = program.function(function).name.to_owned();
-    let (Harm::Rounding { line } | Harm::RoundingUnchecked { line }) = harm else {
-        return Ok(Note(Remark::SpillHarms { function, harm }));
+    let (line, remedy) = match harm {
+        Harm::Rounding { line } | Harm::RoundingUnchecked { line } => (
+            line,
+            ", write that sum with fmaf or __fadd_rn, or build with -fmad=false",
+        ),
+        Harm::Merging { line } => (line, ", or give that line's loop a #pragma unroll 1"),
+        _ => return Ok(Note(Remark::SpillHarms { function, harm })),
     };
     let message = format!(
-        "cannot spill without risking a different result in {}: {harm}; spill another table, \
-         write that sum with fmaf or __fadd_rn, or build with -fmad=false",
+        "cannot spill without risking a different result in {}: {harm}; spill another table{remedy}",
         demangle(&function),
     );
     Err(Error::new(ErrorKind::CannotSpill, Some(line), message))

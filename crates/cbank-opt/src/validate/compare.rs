@@ -209,9 +209,13 @@ impl Comparison<'_, '_, '_> {
         program
             .possible_callees(self.function)
             .into_iter()
-            .find_map(|function| match can_compare {
-                true => self.rounding.sums(function).compare(self.old, self.new),
-                false => self.rounding.sums(function).unchecked(),
+            .find_map(|function| {
+                let units = can_compare.then_some([self.old, self.new]);
+                let of_sums = match can_compare {
+                    true => self.rounding.sums(function).compare(self.old, self.new),
+                    false => self.rounding.sums(function).unchecked(),
+                };
+                of_sums.or_else(|| self.rounding.merging(function, units))
             })
     }
 }

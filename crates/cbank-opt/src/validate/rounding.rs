@@ -14,6 +14,7 @@ use cbank_ptx::{Instruction, InstructionId, Operand, Space};
 use crate::assembler::machine::{Arithmetic, Machine, Unit};
 use crate::emit::pins::{Pin, Pins};
 use crate::plan::reason::Harm;
+use crate::validate::pairs::{self, Link, Pair};
 
 /// The sums of a module under one rewrite, found as they are asked for.
 pub(crate) struct Rounding<'p, 'a> {
@@ -21,6 +22,7 @@ pub(crate) struct Rounding<'p, 'a> {
     /// For each changed function, where the rewrite starts new basic blocks.
     splits: &'p BTreeMap<FunctionId, Vec<InstructionId>>,
     sums: Vec<OnceCell<Sums>>,
+    pairs: Vec<OnceCell<Vec<Pair>>>,
 }
 
 impl<'p, 'a> Rounding<'p, 'a> {
@@ -28,17 +30,27 @@ impl<'p, 'a> Rounding<'p, 'a> {
         program: &'p Program<'p, 'a>,
         splits: &'p BTreeMap<FunctionId, Vec<InstructionId>>,
     ) -> Self {
-        let sums = program
-            .module
-            .functions
-            .iter()
-            .map(|_| OnceCell::new())
-            .collect();
+        let count = program.module.functions.len();
         Self {
             program,
             splits,
-            sums,
+            sums: (0..count).map(|_| OnceCell::new()).collect(),
+            pairs: (0..count).map(|_| OnceCell::new()).collect(),
         }
+    }
+
+    /// The first pair of a changed function that the two builds may merge differently, by their code if that is known.
+    pub fn merging(&self, function: FunctionId, units: Option<[&Unit; 2]>) -> Option<Harm> {
+        self.splits.get(&function)?;
+        let body = self.program.find_body(function)?;
+        let pairs = self.pairs[function].get_or_init(|| pairs::find(body));
+        pairs.iter().find_map(|pair| {
+            let line = body.code.instructions[pair.at].line;
+            let is_back = units.zip(pair.evidence).is_some_and(|(units, operation)| {
+                units.map(|it| it.operations.contains(&(line, operation))) == [false, true]
+            });
+            (is_back || pair.link == Link::Carried).then_some(Harm::Merging { line })
+        })
     }
 
     pub fn sums(&self, function: FunctionId) -> &Sums {

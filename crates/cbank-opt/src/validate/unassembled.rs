@@ -24,7 +24,8 @@ pub(crate) fn without_assembler(
     rounding: &Rounding,
     is_linked: bool,
 ) -> Option<Violation> {
-    if let Some(harm) = rounding.sums(function).unchecked() {
+    let of_sums = rounding.sums(function).unchecked();
+    if let Some(harm) = of_sums.or_else(|| rounding.merging(function, None)) {
         return Some(Violation::new(function, harm));
     }
     let (why, most) = match register_limit(program, function, is_linked) {

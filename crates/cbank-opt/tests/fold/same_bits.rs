@@ -9,7 +9,7 @@ use crate::common::{checked, module};
 use crate::{compile, effects, folded_body, folding, refusal};
 
 /// The machine code for sm_90, and the registers of the last kernel.
-fn assemble(ptx: &str) -> (String, u32) {
+pub fn assemble(ptx: &str) -> (String, u32) {
     let folder = tempfile::tempdir().unwrap();
     let [input, output] = ["in.ptx", "out.cubin"].map(|it| folder.path().join(it));
     std::fs::write(&input, ptx).unwrap();

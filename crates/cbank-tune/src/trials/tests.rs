@@ -457,6 +457,16 @@ fn more_unrolling_is_kept_only_for_a_gain_even_where_the_fold_alone_has_none() {
 fn a_gpu_that_gets_faster_during_the_tuning_makes_no_winner() {
     let warmed_up = |_, _, value| [90.0, 92.0, 92.0, 92.0][value];
     assert_eq!(Folding::new(warmed_up).tune().1, 0);
+    let beats_only_stale_times = |round, placement, value| match (round, placement, value) {
+        (_, Placement::Banked, 1) => 90.0,
+        (_, Placement::Banked, _) => 95.0,
+        (1, ..) => 85.0,
+        _ => 100.0,
+    };
+    assert_eq!(
+        Folding::new(beats_only_stale_times).tune(),
+        (Placement::Constant, 0)
+    );
     let also_gains = |_, _, value| [90.0, 85.0, 92.0, 92.0][value];
     assert_eq!(Folding::new(also_gains).tune().1, 1);
 }

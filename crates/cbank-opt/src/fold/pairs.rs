@@ -1,0 +1,62 @@
+//! Decides, for each [pair](crate::validate::pairs) that ptxas may merge, how a folded body keeps what nvcc's build does.
+
+use cbank_analysis::{FunctionId, Program};
+use rustc_hash::FxHashMap;
+
+use crate::assembler::machine::Machine;
+use crate::validate::pairs::{Link, find};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Treatment {
+    /// The operand is hidden, whatever it holds, so that the two stay apart.
+    Split,
+    /// The operand is never hidden, so that the two merge if they did.
+    Keep,
+    /// The first instruction of a kept pair: its operand is hidden if it may be constant.
+    Feeds,
+}
+
+/// By an instruction's line in the input, its name and an operand's position.
+pub(super) struct Treatments<'a>(FxHashMap<(u32, &'a str, usize), Treatment>);
+
+impl<'a> Treatments<'a> {
+    /// For a function as one kernel runs it. The error is the line of a pair that the machine code does not explain.
+    pub fn find(
+        program: &Program<'_, 'a>,
+        [kernel, function]: [FunctionId; 2],
+        before: &[Machine],
+    ) -> (Self, Option<u32>) {
+        let (body, name) = (program.body(function), program.function(kernel).name);
+        let can_tell = !before.is_empty()
+            && before.iter().all(|it| it.has_lines)
+            && !program.module.has_line_markers;
+        let (mut treatments, mut unexplained) = (FxHashMap::default(), None);
+        let key = |at: usize, operand| {
+            let instruction = &body.code.instructions[at];
+            (instruction.line, instruction.opcode.name(), operand)
+        };
+        for pair in find(body) {
+            let second = key(pair.at, pair.operand);
+            let is_apart = pair.evidence.filter(|_| can_tell).map(|operation| {
+                let mut units = before.iter().filter_map(|it| it.units.get(name));
+                units.all(|it| it.operations.contains(&(second.0, operation)))
+            });
+            match (pair.link, is_apart) {
+                (Link::Tight(first), _) | (Link::Direct(first), Some(false)) => {
+                    treatments.insert(second, Treatment::Keep);
+                    treatments.entry(key(first, 1)).or_insert(Treatment::Feeds);
+                }
+                // If nvcc's build merged an indirect pair, validation finds the second instruction back.
+                (Link::Direct(_) | Link::Indirect, Some(_)) => {
+                    treatments.insert(second, Treatment::Split);
+                }
+                (Link::Carried, _) | (_, None) => unexplained = unexplained.or(Some(second.0)),
+            }
+        }
+        (Self(treatments), unexplained)
+    }
+
+    pub fn of(&self, line: u32, name: &'a str, operand: usize) -> Option<Treatment> {
+        self.0.get(&(line, name, operand)).copied()
+    }
+}

@@ -1,0 +1,124 @@
+//! Pairs of instructions that ptxas merges into code with another result: a rewrite merges those that nvcc's build does.
+
+use cbank_opt::optimize_unvalidated;
+
+use crate::common::{READ, checked, module, options};
+use crate::same_bits::assemble;
+use crate::{effects, folding, refusal};
+
+/// Each pair goes from `%f4` to `%f4` and on to `%f0`. The text is in its machine code only while it stays apart.
+const PAIRS: [(&str, &str, &str); 7] = [
+    (
+        "ex2.approx.ftz.f32 %f4, %f4;",
+        "div.approx.ftz.f32 %f0, %f2, %f4;",
+        "MUFU.RCP",
+    ),
+    (
+        "ex2.approx.ftz.f32 %f4, %f4;",
+        "rcp.approx.ftz.f32 %f0, %f4;",
+        "MUFU.RCP",
+    ),
+    (
+        "rcp.approx.ftz.f32 %f4, %f4;",
+        "rcp.approx.ftz.f32 %f0, %f4;",
+        "MUFU.RCP",
+    ),
+    (
+        "min.f32 %f4, %f4, 0f3F800000;",
+        "max.f32 %f0, %f4, 0f00000000;",
+        "FMNMX",
+    ),
+    (
+        "abs.f32 %f4, %f4;",
+        "setp.ge.f32 %p2, %f4, 0f00000000; selp.f32 %f0, %f2, 0f40400000, %p2;",
+        "FSETP",
+    ),
+    (
+        "sin.approx.f32 %f4, %f4;",
+        "setp.gt.f32 %p2, %f4, 0f40000000; selp.f32 %f0, %f2, 0f40400000, %p2;",
+        "FSETP",
+    ),
+    (
+        "div.approx.ftz.f32 %f4, %f4, %f2;",
+        "mul.ftz.f32 %f0, %f4, 0f3F000000;",
+        "FMUL.FTZ ",
+    ),
+];
+
+/// `%f4` and `%f2` start as data, and `%p1` says whether the parameter is 1.
+fn kernel(body: &str) -> String {
+    let start =
+        "ld.global.f32 %f4, [%rd0+4]; ld.global.f32 %f2, [%rd0+8]; setp.eq.u32 %p1, %r1, 1;";
+    module("", &format!("{start}\n{body}\nmov.b32 %v, %f0;"))
+}
+
+/// How often nvcc's build has the text, and how often the folded kernel does.
+fn before_and_after(body: &str, text: &str) -> [usize; 2] {
+    let ptx = kernel(body);
+    let optimized = checked(&ptx, &folding(&["param1=1"]));
+    effects(&optimized);
+    [ptx, optimized.ptx].map(|it| assemble(&it).0.matches(text).count())
+}
+
+#[test]
+fn a_removed_branch_does_not_join_a_pair() {
+    for (first, second, text) in PAIRS {
+        let body = format!("@!%p1 bra skip;\n{first}\nskip:\n{second}");
+        let [before, after] = before_and_after(&body, text);
+        assert!(
+            before > 0 && after == 2 * before,
+            "{body}: {before}, {after}"
+        );
+    }
+}
+
+#[test]
+fn hiding_a_constant_does_not_split_one() {
+    // In the other two, the merge takes an approximation away, and a kernel is not folded for that.
+    for (first, second, text) in [0, 1, 3, 4, 6].map(|it| PAIRS[it]) {
+        let padded = "setp.eq.u32 %p2, %r2, %r1; selp.f32 %f4, %f4, 0f3E99999A, %p2;";
+        let body = format!("{padded}\n{first}\n{second}");
+        assert_eq!(before_and_after(&body, text), [0, 0], "{body}");
+    }
+}
+
+#[test]
+fn a_folded_factor_is_not_taken_into_a_reciprocal() {
+    let body = "rcp.approx.f32 %f4, %f4; cvt.rn.f32.u32 %f1, %r1; add.rn.f32 %f1, %f1, %f1;\nmul.f32 %f0, %f4, %f1;";
+    assert_eq!(before_and_after(body, ".M2"), [0, 0]);
+}
+
+fn repeated(pragma: &str, read: &str) -> String {
+    format!(
+        "mov.u32 %r3, 0; again: {pragma}\nrcp.approx.ftz.f32 %f4, %f4;\n{read}
+        add.u32 %r3, %r3, 1; setp.le.u32 %p2, %r3, %r1; @%p2 bra again; add.rn.f32 %f0, %f4, %v;"
+    )
+}
+
+#[test]
+fn nor_does_unrolling_join_one() {
+    let rolled = repeated(".pragma \"nounroll\";", "");
+    assert_eq!(before_and_after(&rolled, "MUFU.RCP"), [1, 3]);
+}
+
+#[test]
+fn a_pair_around_a_loop_that_ptxas_may_unroll_stops_every_rewrite() {
+    let read = format!("mov.u32 %i, %laneid; {READ}");
+    let ptx = kernel(&repeated("", &read));
+    assert!(refusal(&checked(&ptx, &folding(&["param1=1"]))).contains("might merge PTX line"));
+    assert_eq!(checked(&ptx, &options("global")).ptx, ptx);
+    assert_eq!(
+        optimize_unvalidated(&ptx, &options("global")).unwrap().ptx,
+        ptx
+    );
+}
+
+#[test]
+fn without_machine_code_only_a_pair_that_folding_cannot_reach_is_folded() {
+    let (first, second, _) = PAIRS[3];
+    let blind =
+        |body: String| optimize_unvalidated(&kernel(&body), &folding(&["param1=1"])).unwrap();
+    effects(&blind(format!("{first}\n{second}")));
+    let apart = blind(format!("@!%p1 bra skip;\n{first}\nskip:\n{second}"));
+    assert!(refusal(&apart).contains("might merge"));
+}
