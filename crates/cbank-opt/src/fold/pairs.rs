@@ -50,6 +50,10 @@ impl<'a> Treatments<'a> {
                 (Link::Direct(_) | Link::Indirect, Some(_)) => {
                     treatments.insert(second, Treatment::Split);
                 }
+                // Doubles are merged only in a clamp, where ptxas looks through no branch.
+                (Link::Indirect, None) if pair.evidence.is_none() => {
+                    treatments.insert(second, Treatment::Split);
+                }
                 (Link::Carried, _) | (_, None) => unexplained = unexplained.or(Some(second.0)),
             }
         }

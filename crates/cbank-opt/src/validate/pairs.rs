@@ -58,15 +58,14 @@ pub(crate) fn find(body: &Body) -> Vec<Pair> {
     if seconds.is_empty() {
         return Vec::new();
     }
-    let facts = facts_of_registers(body);
+    let values = Values::of(body);
     let pair = |(at, (operand, wanted, evidence)): (InstructionId, (usize, Facts, _))| {
-        let register = instructions[at].operands[operand].register()?;
-        let has_facts = |it: Register| facts[it.index()] & wanted != 0;
-        has_facts(register).then(|| Pair {
+        let link = values.link(at, instructions[at].operands[operand].register()?, wanted)?;
+        Some(Pair {
             at,
             operand,
             evidence,
-            link: link(body, at, register, &has_facts),
+            link,
         })
     };
     seconds.into_iter().filter_map(pair).collect()
@@ -194,107 +193,142 @@ fn copied(instruction: &Instruction) -> impl Iterator<Item = Register> {
     sources.iter().flat_map(Operand::registers)
 }
 
-/// Whether ptxas may serve it from an earlier store.
-fn is_reload(instruction: &Instruction) -> bool {
-    let opcode = instruction.opcode;
-    opcode.name() == "ld"
-        && !opcode.has("nc")
-        && !matches!(opcode.space(), Some(Space::Const | Space::Param))
-}
-
-/// What may hold of each register on some path. All of memory counts as one place.
-fn facts_of_registers(body: &Body) -> Vec<Facts> {
-    let instructions = &body.code.instructions;
-    let (mut facts, mut stored) = (vec![0; body.code.register_count()], 0);
-    let mut pending = Vec::from_iter((0..instructions.len()).rev());
-    while let Some(at) = pending.pop() {
-        let instruction = &instructions[at];
-        if instruction.opcode.name() == "st" && instruction.opcode.space() != Some(Space::Param) {
-            let data = instruction
-                .operands
-                .iter()
-                .skip(1)
-                .flat_map(Operand::registers);
-            let now = data.fold(stored, |all, it| all | facts[it.index()]);
-            if std::mem::replace(&mut stored, now) != now {
-                pending.extend((0..instructions.len()).filter(|&it| is_reload(&instructions[it])));
-            }
-        }
-        let mut own =
-            copied(instruction).fold(as_first(body, at), |all, it| all | facts[it.index()]);
-        own |= if is_reload(instruction) { stored } else { 0 };
-        if instruction.opcode.name() == "neg" && own & NOT_NEGATIVE != 0 {
-            own |= BOUNDED;
-        }
-        for register in instruction.written() {
-            if own & !facts[register.index()] != 0 {
-                facts[register.index()] |= own;
-                pending.extend(body.readers(register));
-            }
-        }
-    }
-    facts
-}
-
-fn link(
-    body: &Body,
-    second: InstructionId,
-    register: Register,
-    has_facts: &dyn Fn(Register) -> bool,
-) -> Link {
+/// The loads that ptxas may serve from an earlier store.
+fn reloads(body: &Body) -> FxHashSet<InstructionId> {
     let Body { code, flow, .. } = body;
-    let start = flow.value_before(second, register);
-    let (mut pending, mut seen) = (vec![start], FxHashSet::default());
-    let (mut first, mut is_direct, mut is_tight) = (None, true, true);
-    let mut chain = vec![second];
-    // A comparison and its selection make one minimum or maximum.
-    let is_half_of_second = |at: InstructionId| {
-        matches!(code.instructions[at].opcode.name(), "setp" | "selp")
-            && flow.block_of(at) == flow.block_of(second)
-            && as_second(body, at).is_some()
-    };
-    while let Some(value) = pending.pop() {
-        match value {
-            _ if !seen.insert(value) => {}
-            _ if seen.len() > MOST_DEFINITIONS => return Link::Carried,
-            Value::Merged(block, register) => {
-                let mut loops = flow.loops_around(block);
-                if loops.any(|it| flow.loops()[it].header == block)
-                    && code
-                        .unrolling_bans(flow.instructions(block).start)
-                        .is_empty()
-                {
-                    return Link::Carried;
-                }
-                is_direct = false;
-                let predecessors = flow.predecessors(block).iter();
-                pending.extend(predecessors.map(|&it| flow.value_after(it, register)));
-            }
-            Value::Assigned(at, register) => {
-                let instruction = &code.instructions[at];
-                chain.push(at);
-                is_tight &= flow.block_of(at) == flow.block_of(second)
-                    && body
-                        .readers(register)
-                        .all(|it| chain.contains(&it) || is_half_of_second(it));
-                let inner = Vec::from_iter(copied(instruction).filter(|&it| has_facts(it)));
-                match (instruction.opcode.name(), &inner[..]) {
-                    _ if instruction.guard.is_some() => {
-                        is_direct = false;
-                        pending.push(flow.value_before(at, register));
-                    }
-                    (_, []) if as_first(body, at) != 0 => first = Some(at),
-                    ("mov" | "neg" | "abs", [_, ..]) => {}
-                    _ => is_direct = false,
-                }
-                pending.extend(inner.into_iter().map(|it| flow.value_before(at, it)));
-            }
-            Value::Initial(_) => is_direct = false,
+    let (mut found, mut has_stored) = (FxHashSet::default(), flow.is_irreducible());
+    for at in (0..flow.block_count()).flat_map(|it| flow.instructions(it)) {
+        let opcode = code.instructions[at].opcode;
+        let is_writable =
+            !opcode.has("nc") && !matches!(opcode.space(), Some(Space::Const | Space::Param));
+        has_stored |= is_writable && opcode.name() == "st";
+        if is_writable && opcode.name() == "ld" && (has_stored || body.is_in_loop(at)) {
+            found.insert(at);
         }
     }
-    match first.filter(|_| is_direct) {
-        Some(first) if is_tight => Link::Tight(first),
-        Some(first) => Link::Direct(first),
-        None => Link::Indirect,
+    found
+}
+
+struct Values<'b, 'a> {
+    body: &'b Body<'a>,
+    reloads: FxHashSet<InstructionId>,
+    /// What may hold of each register on some path, and of anything in memory.
+    facts: Vec<Facts>,
+    stored: Facts,
+}
+
+impl<'b, 'a> Values<'b, 'a> {
+    fn of(body: &'b Body<'a>) -> Self {
+        let (instructions, reloads) = (&body.code.instructions, reloads(body));
+        let (mut facts, mut stored) = (vec![0; body.code.register_count()], 0);
+        let mut pending = Vec::from_iter((0..instructions.len()).rev());
+        while let Some(at) = pending.pop() {
+            let instruction = &instructions[at];
+            if instruction.opcode.name() == "st" && instruction.opcode.space() != Some(Space::Param)
+            {
+                let data = instruction
+                    .operands
+                    .iter()
+                    .skip(1)
+                    .flat_map(Operand::registers);
+                let now = data.fold(stored, |all, it| all | facts[it.index()]);
+                if std::mem::replace(&mut stored, now) != now {
+                    pending.extend(&reloads);
+                }
+            }
+            let mut own =
+                copied(instruction).fold(as_first(body, at), |all, it| all | facts[it.index()]);
+            own |= if reloads.contains(&at) { stored } else { 0 };
+            if instruction.opcode.name() == "neg" && own & NOT_NEGATIVE != 0 {
+                own |= BOUNDED;
+            }
+            for register in instruction.written() {
+                if own & !facts[register.index()] != 0 {
+                    facts[register.index()] |= own;
+                    pending.extend(body.readers(register));
+                }
+            }
+        }
+        Self {
+            body,
+            reloads,
+            facts,
+            stored,
+        }
+    }
+
+    /// How a value with one of these facts can reach an instruction's register, if it can.
+    fn link(&self, second: InstructionId, register: Register, wanted: Facts) -> Option<Link> {
+        let (body, Body { code, flow, .. }) = (self.body, self.body);
+        let has = |register: Register, wanted: Facts| self.facts[register.index()] & wanted != 0;
+        let start = has(register, wanted).then(|| flow.value_before(second, register))?;
+        // Each value comes with the facts that are wanted of it, and whether it goes on through a loop's header.
+        let (mut pending, mut seen) = (vec![(start, wanted, false)], FxHashSet::default());
+        let (mut first, mut chain) = (None, vec![second]);
+        let (mut is_direct, mut is_reloaded) = (true, false);
+        while let Some((value, mut wanted, is_carried)) = pending.pop() {
+            match value {
+                _ if !seen.insert((value, wanted, is_carried)) => {}
+                _ if seen.len() > MOST_DEFINITIONS => return Some(Link::Carried),
+                Value::Initial(_) => is_direct = false,
+                Value::Merged(block, register) => {
+                    let is_header =
+                        (flow.loops_around(block)).any(|it| flow.loops()[it].header == block);
+                    let may_unroll = is_header
+                        && code
+                            .unrolling_bans(flow.instructions(block).start)
+                            .is_empty();
+                    let values = flow
+                        .predecessors(block)
+                        .iter()
+                        .map(|&it| flow.value_after(it, register));
+                    pending.extend(values.map(|it| (it, wanted, is_carried || may_unroll)));
+                    is_direct = false;
+                }
+                Value::Assigned(at, register) => {
+                    let instruction = &code.instructions[at];
+                    let name = instruction.opcode.name();
+                    chain.push(at);
+                    if instruction.guard.is_some() {
+                        pending.push((flow.value_before(at, register), wanted, is_carried));
+                        is_direct = false;
+                    }
+                    if as_first(body, at) & wanted != 0 {
+                        if is_carried {
+                            return Some(Link::Carried);
+                        }
+                        first = Some(at);
+                        continue;
+                    }
+                    is_reloaded |= self.reloads.contains(&at) && self.stored & wanted != 0;
+                    is_direct &= matches!(name, "mov" | "neg" | "abs");
+                    if name == "neg" && wanted & BOUNDED != 0 {
+                        wanted |= NOT_NEGATIVE;
+                    }
+                    let inner = copied(instruction).filter(|&it| has(it, wanted));
+                    pending.extend(inner.map(|it| (flow.value_before(at, it), wanted, is_carried)));
+                }
+            }
+        }
+        match first {
+            Some(first) if is_direct && self.is_tight(&chain) => Some(Link::Tight(first)),
+            Some(first) if is_direct => Some(Link::Direct(first)),
+            _ => (first.is_some() || is_reloaded).then_some(Link::Indirect),
+        }
+    }
+
+    /// Takes the second instruction, and then those that lead back to the first.
+    fn is_tight(&self, chain: &[InstructionId]) -> bool {
+        let (body, instructions) = (self.body, &self.body.code.instructions);
+        let is_near = |at| body.flow.block_of(at) == body.flow.block_of(chain[0]);
+        // A comparison and its selection make one minimum or maximum.
+        let is_half_of_second = |at: InstructionId| {
+            matches!(instructions[at].opcode.name(), "setp" | "selp")
+                && as_second(body, at).is_some()
+        };
+        let results = chain[1..].iter().flat_map(|&it| instructions[it].written());
+        let mut readers = results.flat_map(|it| body.readers(it));
+        chain.iter().all(|&it| is_near(it))
+            && readers.all(|it| chain.contains(&it) || (is_near(it) && is_half_of_second(it)))
     }
 }

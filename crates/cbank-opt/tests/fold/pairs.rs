@@ -56,7 +56,7 @@ fn kernel(body: &str) -> String {
 fn before_and_after(body: &str, text: &str) -> [usize; 2] {
     let ptx = kernel(body);
     let optimized = checked(&ptx, &folding(&["param1=1"]));
-    effects(&optimized);
+    assert!(optimized.plan.folds[0].outcome.is_ok(), "{body}");
     [ptx, optimized.ptx].map(|it| assemble(&it).0.matches(text).count())
 }
 
@@ -74,10 +74,19 @@ fn a_removed_branch_does_not_join_a_pair() {
 
 #[test]
 fn hiding_a_constant_does_not_split_one() {
-    // In the other two, the merge takes an approximation away, and a kernel is not folded for that.
-    for (first, second, text) in [0, 1, 3, 4, 6].map(|it| PAIRS[it]) {
-        let padded = "setp.eq.u32 %p2, %r2, %r1; selp.f32 %f4, %f4, 0f3E99999A, %p2;";
-        let body = format!("{padded}\n{first}\n{second}");
+    let padded = "setp.eq.u32 %p2, %r2, %r1; selp.f32 %f4, %f4, 0f3E99999A, %p2;";
+    let folded = "cvt.rn.f32.u32 %f4, %r1;";
+    for (start, pair) in [
+        (folded, 0),
+        (folded, 1),
+        (folded, 2),
+        (padded, 3),
+        (padded, 4),
+        (folded, 5),
+        (padded, 6),
+    ] {
+        let (first, second, text) = PAIRS[pair];
+        let body = format!("{start}\n{first}\n{second}");
         assert_eq!(before_and_after(&body, text), [0, 0], "{body}");
     }
 }
