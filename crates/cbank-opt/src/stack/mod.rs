@@ -96,8 +96,13 @@ fn remove(
                 .iter()
                 .any(|it| !it.is_jit && it.may_have_frame(program.function(id).name))
         };
+        // ptxas does without the copy only while it is made at the kernel's start, and not behind a guard.
+        let is_folded = |id| {
+            let choice = job.options.choice_for(program.function(id).name);
+            choice.is_some_and(|it| !it.folds.is_empty())
+        };
         give_up(&mut removals, CopyReason::InRegisters, &|it| {
-            !has_frame(it.function)
+            !has_frame(it.function) && !is_folded(it.function)
         });
     }
     let mut validator = Validator::new(program, job);

@@ -133,6 +133,16 @@ fn machine_code_that_needs_no_register_limit_gets_none() {
 }
 
 #[test]
+fn a_stack_copy_that_ptxas_avoids_does_not_come_back_behind_the_guard() {
+    let source = "struct Step { int block, octant, is_active; }; struct Steps { Step all[8]; };
+        __global__ void k(int *out, int n, Steps steps) {
+          for (int i = threadIdx.x; i < 8; i += 2) out[i] = steps.all[i].block / n; }";
+    let optimized = checked(&compile(source, &[]), &folding(&["param1=7"]));
+    assert_eq!(effects(&optimized).divisions, 1);
+    assert_eq!(count(&optimized.ptx, "st.local"), 0);
+}
+
+#[test]
 fn an_indexed_shape_and_a_local_array_become_constants_and_registers() {
     let source = "struct Shape { int rank, sizes[6]; };
         __global__ void k(Shape shape, int *out) {

@@ -1,6 +1,8 @@
 //! Pairs of instructions that ptxas merges into code with another result: a rewrite merges those that nvcc's build does.
 
 use cbank_opt::optimize_unvalidated;
+use cudarc::driver::{CudaContext, LaunchConfig, PushKernelArg};
+use cudarc::nvrtc::Ptx;
 
 use crate::common::{READ, checked, module, options};
 use crate::same_bits::assemble;
@@ -130,4 +132,58 @@ fn without_machine_code_only_a_pair_that_folding_cannot_reach_is_folded() {
     effects(&blind(format!("{first}\n{second}")));
     let apart = blind(format!("@!%p1 bra skip;\n{first}\nskip:\n{second}"));
     assert!(refusal(&apart).contains("might merge"));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn every_pair_gives_nvccs_bits_apart_and_together() {
+    let context = CudaContext::new(0).unwrap();
+    let stream = context.default_stream();
+    let values = [
+        f32::NAN,
+        f32::INFINITY,
+        f32::MAX,
+        -0.0,
+        0.3,
+        0.5,
+        1.7,
+        -11.3,
+    ];
+    let results = |ptx: &str| {
+        let kernel = context.load_module(Ptx::from_src(ptx)).unwrap();
+        let kernel = kernel.load_function("k").unwrap();
+        let inputs = values.iter().flat_map(|&x| values.map(|y| [0.0, x, y]));
+        Vec::from_iter(inputs.map(|input| {
+            let mut data = stream.clone_htod(&input).unwrap();
+            let one_thread = LaunchConfig {
+                grid_dim: (1, 1, 1),
+                block_dim: (1, 1, 1),
+                shared_mem_bytes: 0,
+            };
+            let mut launch = stream.launch_builder(&kernel);
+            // SAFETY: the one thread touches only the three words of `data`.
+            unsafe { launch.arg(&mut data).arg(&1u32).launch(one_thread) }.unwrap();
+            stream.clone_dtoh(&data).unwrap()[0].to_bits()
+        }))
+    };
+    for (first, second, _) in PAIRS {
+        for guard in [
+            "@!%p1 bra skip;",
+            "setp.eq.u32 %p2, %r2, %r1; @%p2 bra end;",
+        ] {
+            let label = if guard.ends_with("skip;") {
+                "skip:"
+            } else {
+                ""
+            };
+            let ptx = kernel(&format!("{guard}\n{first}\n{label}\n{second}"));
+            let optimized = checked(&ptx, &folding(&["param1=1"]));
+            effects(&optimized);
+            assert_eq!(
+                results(&optimized.ptx),
+                results(&ptx),
+                "{guard} {first} {second}"
+            );
+        }
+    }
 }
