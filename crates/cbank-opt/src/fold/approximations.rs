@@ -10,8 +10,8 @@ use cbank_analysis::{FunctionId, Program};
 use rustc_hash::FxHashSet;
 
 use crate::assembler::machine::Machine;
+use crate::fold::delicate::is_approximation;
 use crate::fold::known::{DraftInputs, Known};
-use crate::fold::opaque::is_approximation;
 use crate::fold::taint::{is_literal, may_be_constant};
 
 /// ptxas does not fully unroll a longer loop.

@@ -12,6 +12,7 @@ pub(crate) mod sources;
 pub(crate) mod uses;
 
 // The steps that make a folded body, and what they work on:
+mod delicate;
 mod divide;
 mod draft;
 mod known;

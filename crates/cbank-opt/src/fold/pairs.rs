@@ -1,10 +1,12 @@
 //! Decides, for each [pair](crate::validate::pairs) that ptxas may merge, how a folded body keeps what nvcc's build does.
 
-use cbank_analysis::{FunctionId, Program};
+use cbank_analysis::{Body, FunctionId, Program};
 use rustc_hash::FxHashMap;
 
 use crate::assembler::machine::Machine;
-use crate::validate::pairs::{Link, find};
+use crate::fold::taint::{holds_open_product, is_literal};
+use crate::validate::pairs::{Link, find, literal};
+use crate::validate::rounding::is_product;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Treatment {
@@ -57,10 +59,37 @@ impl<'a> Treatments<'a> {
                 (Link::Carried, _) | (_, None) => unexplained = unexplained.or(Some(second.0)),
             }
         }
-        (Self(treatments), unexplained)
+        (
+            Self(treatments),
+            unexplained.or_else(|| scaled_by_ptxas(body)),
+        )
     }
 
     pub fn of(&self, line: u32, name: &'a str, operand: usize) -> Option<Treatment> {
         self.0.get(&(line, name, operand)).copied()
     }
+}
+
+/// The line of a product's multiplication by a number that ptxas works out, or by 1 or -1. It drops such a factor
+/// or takes it into the product, in one way if the rounding is open and in another if it is stated.
+fn scaled_by_ptxas(body: &Body) -> Option<u32> {
+    let (is_literal, holds_product) = (is_literal(body), holds_open_product(body));
+    let mut instructions = body.code.instructions.iter().enumerate();
+    let (_, found) = instructions.find(|&(at, instruction)| {
+        let is = |marks: &[bool], index: usize| {
+            instruction.operands[index]
+                .registers()
+                .any(|it| marks[it.index()])
+        };
+        let is_scale =
+            |index| literal(body, at, index).map_or(is(&is_literal, index), |it| it.abs() == 1.0);
+        let scales = |product, factor| {
+            is(&holds_product, product) && !is(&is_literal, product) && is_scale(factor)
+        };
+        instruction.opcode.name() == "mul"
+            && is_product(instruction)
+            && instruction.operands.len() == 3
+            && (scales(1, 2) || scales(2, 1))
+    })?;
+    Some(found.line)
 }

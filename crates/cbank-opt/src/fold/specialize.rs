@@ -7,13 +7,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::assembler::machine::Machine;
 use crate::error::Error;
 use crate::fold::calls::arguments;
+use crate::fold::delicate::Hiding;
 use crate::fold::divide::reduce_divisions;
 use crate::fold::draft::{Draft, Stage};
 use crate::fold::indices::EarlyIndices;
 use crate::fold::known::{Binding, Known};
 use crate::fold::legality::can_copy_callee;
 use crate::fold::literals::Literals;
-use crate::fold::opaque::hide_constants;
+use crate::fold::opaque::hide;
 use crate::fold::pairs::Treatments;
 use crate::fold::promote::promote;
 use crate::fold::propagate::propagate;
@@ -134,7 +135,11 @@ impl<'p> Specializer<'_, 'p> {
         draft.read(known, |stage| {
             let mut edits = Edits::default();
             let kept = self.redirect_calls(stage, known, progress, &mut edits)?;
-            hide_constants(stage, (literals, &treatments), &kept, &mut edits);
+            hide(
+                stage,
+                &Hiding::choose(stage, (literals, &treatments), &kept),
+                &mut edits,
+            );
             Ok(finish(stage, edits))
         })?
     }

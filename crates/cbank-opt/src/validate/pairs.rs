@@ -76,7 +76,7 @@ fn is_float(instruction: &Instruction) -> bool {
 }
 
 /// The literal that an operand holds. One whose bits are not read here is a NaN, which passes for any.
-fn literal(body: &Body, mut at: InstructionId, mut index: usize) -> Option<f64> {
+pub(crate) fn literal(body: &Body, mut at: InstructionId, mut index: usize) -> Option<f64> {
     loop {
         let instruction = &body.code.instructions[at];
         match instruction.operands.get(index)?.terms().next()? {

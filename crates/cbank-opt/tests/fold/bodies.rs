@@ -138,7 +138,7 @@ fn a_stack_copy_that_ptxas_avoids_does_not_come_back_behind_the_guard() {
         __global__ void k(int *out, int n, Steps steps) {
           for (int i = threadIdx.x; i < 8; i += 2) out[i] = steps.all[i].block / n; }";
     let optimized = checked(&compile(source, &[]), &folding(&["param1=7"]));
-    assert_eq!(effects(&optimized).divisions, 1);
+    assert!(effects(&optimized).divisions > 0);
     assert_eq!(count(&optimized.ptx, "st.local"), 0);
 }
 

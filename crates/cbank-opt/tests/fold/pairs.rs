@@ -99,6 +99,21 @@ fn a_folded_factor_is_not_taken_into_a_reciprocal() {
     assert_eq!(before_and_after(body, ".M2"), [0, 0]);
 }
 
+#[test]
+fn a_product_that_ptxas_multiplies_by_one_stops_the_fold_and_is_not_pinned_to_that_factor() {
+    let read = format!("mov.u32 %i, %laneid; {READ}");
+    for one in [
+        "lg2.approx.ftz.f32 %f1, 0f3F000000;",
+        "mul.f32 %f1, 0f3F800000, 0f3F800000;",
+    ] {
+        let ptx = kernel(&format!(
+            "{one}\nmul.f32 %f3, %f4, %f2;\nmul.f32 %f5, %f3, %f1;\n{read}\nadd.f32 %f0, %f2, %f5; st.global.u32 [%rd0+4], %v;"
+        ));
+        assert!(refusal(&checked(&ptx, &folding(&["param1=1"]))).contains("might merge"));
+        assert!(!checked(&ptx, &options("global")).ptx.contains("fma.rn"));
+    }
+}
+
 fn repeated(pragma: &str, read: &str) -> String {
     format!(
         "mov.u32 %r3, 0; again: {pragma}\nrcp.approx.ftz.f32 %f4, %f4;\n{read}

@@ -112,6 +112,11 @@ fn a_count_of_bits_that_passes_the_top_stays_in_a_register() {
         ("bfe.s32 %v, %r2, %r1, %r1;".to_owned(), 16, 40),
         ("bfe.s32 %v, %r2, %r1, 1;".to_owned(), 31, 32),
         ("bfi.b32 %v, %r2, %r2, 8, %r1;".to_owned(), 24, 25),
+        (
+            "mul.lo.s32 %r3, %r2, 43; shl.b32 %v, %r3, %r1;".to_owned(),
+            31,
+            255,
+        ),
         (short("shl.b16"), 15, 65537),
         (short("shr.s16"), 15, -1),
     ] {
@@ -204,6 +209,18 @@ fn a_running_maximum_hides_only_its_first_value() {
 }
 
 #[test]
+fn a_formula_of_a_counter_hides_only_the_counter() {
+    let source = "__global__ void k(float *out, int n) {
+        for (int i = 1; i < n; i++) out[i * 64] = fmaxf(i * i * 0.5f + 2, out[0]) + (i * 0.25f > 3) + __logf(i); }";
+    let optimized = checked(&compile(source, &[]), &folding(&["param1=1001"]));
+    let body = folded_body(&optimized);
+    assert!(
+        body.contains("%cbank_zero") && !body.contains("%cbank_opaque"),
+        "{body}"
+    );
+}
+
+#[test]
 fn a_clamp_in_double_precision_keeps_its_order() {
     let body = "{ .reg .f64 %d<3>; cvt.f64.f32 %d0, %f3; cvt.f64.f32 %d1, %f1;
         add.rn.f64 %d2, %d1, 0d3FF0000000000000; min.f64 %d0, %d0, %d2; max.f64 %d0, %d0, %d1;
@@ -227,6 +244,13 @@ fn the_least_short_is_negated_as_ptxas_does_it() {
     let body = "{ .reg .b16 %h; cvt.u16.u32 %h, %r1; abs.s16 %h, %h; cvt.s32.s16 %r4, %h; } mov.b32 %f0, %r4;";
     assert_eq!(counts(body, "param1=32768", ["IABS"]), [2]);
     assert_eq!(counts(body, "param1=32769", ["IABS"]), [1]);
+}
+
+#[test]
+fn a_short_maximum_is_not_also_its_own_comparison() {
+    let body = "{ .reg .b16 %h<3>; cvt.u16.u32 %h0, %r1; cvt.u16.u32 %h1, %r2;
+        max.s16 %h2, %h0, %h1; setp.eq.s16 %p1, %h2, %h0; st.global.u16 [%rd0+8], %h2; } selp.f32 %f0, %f3, %f2, %p1;";
+    assert_eq!(counts(body, "param1=700", ["S16x2 R", "P0, P0, R"]), [2, 0]);
 }
 
 #[test]
