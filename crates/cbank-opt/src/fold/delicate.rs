@@ -12,7 +12,7 @@ use rustc_hash::FxHashSet;
 use crate::fold::draft::Stage;
 use crate::fold::literals::Literals;
 use crate::fold::pairs::{Treatment, Treatments};
-use crate::fold::taint::{holds_open_product, may_be_constant};
+use crate::fold::taint::{holds_magnitude, holds_open_product, may_be_constant};
 use crate::validate::rounding::{is_product, is_sum};
 
 pub(super) fn is_approximation(instruction: &Instruction) -> bool {
@@ -49,7 +49,8 @@ impl<'h> Hiding<'h> {
                             .is_some_and(|it| !literals.is_read(line, code.register_name(it)))
                 })
         };
-        let open_products = holds_open_product(stage.body);
+        let (open_products, magnitudes) =
+            (holds_open_product(stage.body), holds_magnitude(stage.body));
         let with_results = |results: BTreeSet<InstructionId>| {
             let approximations = (0..instructions.len()).filter(is_left_to_the_gpu);
             let unseen = approximations.chain(results.iter().copied()).collect();
@@ -64,7 +65,7 @@ impl<'h> Hiding<'h> {
                 let delicate = Vec::from_iter(delicate_operands(
                     stage,
                     at,
-                    &open_products,
+                    [&open_products, &magnitudes],
                     &hiding.may_be_constant,
                 ));
                 let is_hidden = |&index: &usize| {
@@ -155,7 +156,7 @@ fn starting_values(stage: &Stage, literals: &Literals) -> BTreeSet<InstructionId
 fn delicate_operands<'s>(
     stage: &'s Stage,
     at: InstructionId,
-    open_products: &[bool],
+    [open_products, magnitudes]: [&[bool]; 2],
     may_be_constant: &[bool],
 ) -> impl Iterator<Item = usize> + 's {
     let instruction = &stage.body.code.instructions[at];
@@ -186,6 +187,7 @@ fn delicate_operands<'s>(
         };
         bits.map_or_else(|| may_be_known(index), is_limit)
     };
+    let is_magnitude = |index: usize| stage.may_be_negative_magnitude(at, index, magnitudes);
     // Those of the first two sources that pass a test.
     let only = |test: &dyn Fn(usize) -> bool| 2 - usize::from(test(1))..2 + usize::from(test(2));
     let operands = match opcode.name() {
@@ -202,6 +204,9 @@ fn delicate_operands<'s>(
         // ptxas 13.0 forgets that the other operand may be a NaN. It takes `|x| >= 0` for true, and
         // `max(min(x, 1), 0)` for a saturation, which also loses the sign of a zero.
         "setp" | "set" | "min" | "max" if is_float => only(&may_be_known),
+        // It must know no more of what it divides a wrong magnitude by, or compares one with.
+        "div" | "rem" | "setp" | "set" | "min" | "max" if is_magnitude(1) => 2..3,
+        "setp" | "set" | "min" | "max" if is_magnitude(2) => 1..2,
         // It wraps -32768 around only in a constant.
         "neg" | "abs" if opcode.has("s16") => 1..2,
         "div" | "rem" if may_be_undefined(stage, at) => 2..3,

@@ -11,6 +11,7 @@ use cbank_ptx::{Edits, InstructionId};
 use crate::emit::lines::{Lines, emit, guard_of};
 use crate::fold::draft::Stage;
 use crate::fold::propagate::literal;
+use crate::fold::taint::holds_magnitude;
 
 const DIVIDEND: &str = "%cbank_dividend";
 const QUOTIENT: &str = "%cbank_quotient";
@@ -18,10 +19,11 @@ const SPARE: &str = "%cbank_spare";
 
 /// Returns how many of the input's divisions it reduced.
 pub(super) fn reduce_divisions(stage: &Stage, edits: &mut Edits) -> u32 {
-    let mut lines = BTreeSet::new();
+    let (mut lines, magnitudes) = (BTreeSet::new(), holds_magnitude(stage.body));
     for (at, instruction) in stage.body.code.instructions.iter().enumerate() {
         if matches!(instruction.opcode.name(), "div" | "rem")
             && instruction.is_known()
+            && !stage.may_be_negative_magnitude(at, 1, &magnitudes)
             && let Some(code) = of_integers(stage, at).or_else(|| of_floats(stage, at))
         {
             code.replace(stage.module, instruction.span, edits);

@@ -4,10 +4,11 @@
 
 use std::collections::BTreeSet;
 
-use cbank_analysis::proof::Constants;
+use cbank_analysis::proof::{Constants, IntegerType};
 use cbank_analysis::{Body, FunctionId, Program};
 use cbank_ptx::{
-    Edits, Function, Instruction, Module, Operand, Space, Span, Spliced, Symbol, Term,
+    Edits, Function, Instruction, InstructionId, Module, Operand, Space, Span, Spliced, Symbol,
+    Term,
 };
 
 use crate::error::Error;
@@ -95,6 +96,23 @@ impl<'d> Draft<'d> {
 }
 
 impl Stage<'_> {
+    /// Whether a signed operand may be a negative number that ptxas takes for a [magnitude](super::taint::holds_magnitude).
+    pub fn may_be_negative_magnitude(
+        &self,
+        at: InstructionId,
+        index: usize,
+        magnitudes: &[bool],
+    ) -> bool {
+        let instruction = &self.body.code.instructions[at];
+        let ty = instruction
+            .opcode
+            .types()
+            .next_back()
+            .and_then(IntegerType::of);
+        (instruction.operands[index].registers()).any(|it| magnitudes[it.index()])
+            && ty.is_some_and(|ty| self.constants.operand(at, index).read_as(ty).low < 0)
+    }
+
     /// The line of the input that an instruction comes from.
     pub fn input_line(&self, instruction: &Instruction) -> u32 {
         self.text

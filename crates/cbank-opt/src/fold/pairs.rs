@@ -1,6 +1,7 @@
 //! Decides, for each [pair](crate::validate::pairs) that ptxas may merge, how a folded body keeps what nvcc's build does.
 
 use cbank_analysis::{Body, FunctionId, Program};
+use cbank_ptx::{InstructionId, Register, Value};
 use rustc_hash::FxHashMap;
 
 use crate::assembler::machine::Machine;
@@ -59,9 +60,10 @@ impl<'a> Treatments<'a> {
                 (Link::Carried, _) | (_, None) => unexplained = unexplained.or(Some(second.0)),
             }
         }
+        let unexplained = unexplained.or_else(|| scaled_by_ptxas(body));
         (
             Self(treatments),
-            unexplained.or_else(|| scaled_by_ptxas(body)),
+            unexplained.or_else(|| wrapped_by_a_merge(body)),
         )
     }
 
@@ -90,6 +92,28 @@ fn scaled_by_ptxas(body: &Body) -> Option<u32> {
             && is_product(instruction)
             && instruction.operands.len() == 3
             && (scales(1, 2) || scales(2, 1))
+    })?;
+    Some(found.line)
+}
+
+/// The line of a 16-bit negation whose result is merged with other values. ptxas wraps 32768 around there, but not
+/// where the next instruction widens it.
+fn wrapped_by_a_merge(body: &Body) -> Option<u32> {
+    let instructions = &body.code.instructions;
+    let is_merged = |at: InstructionId, register: Register| {
+        body.readers(register)
+            .any(|reader| match body.flow.value_before(reader, register) {
+                Value::Assigned(writer, _) => {
+                    let is_copy = matches!(instructions[reader].opcode.name(), "mov" | "selp");
+                    (writer == at && is_copy) || instructions[writer].guard.is_some()
+                }
+                value => matches!(value, Value::Merged(..)),
+            })
+    };
+    let (_, found) = instructions.iter().enumerate().find(|&(at, it)| {
+        matches!(it.opcode.name(), "neg" | "abs")
+            && it.opcode.has("s16")
+            && it.written().any(|it| is_merged(at, it))
     })?;
     Some(found.line)
 }

@@ -73,6 +73,24 @@ pub(super) fn holds_open_product(body: &Body) -> Vec<bool> {
     })
 }
 
+/// Whether ptxas may take it for not negative because it comes from an integer's `abs`. That of the least integer is negative.
+pub(super) fn holds_magnitude(body: &Body) -> Vec<bool> {
+    spread(body, |_, instruction, is_marked| {
+        let opcode = instruction.opcode;
+        let keeps_sign = matches!(
+            opcode.name(),
+            "mov" | "selp" | "cvt" | "shr" | "min" | "max"
+        );
+        let mut sources = instruction.sources().iter().flat_map(Operand::registers);
+        let is_magnitude =
+            opcode.name() == "abs" || (keeps_sign && sources.any(|it| is_marked[it.index()]));
+        written_if(
+            is_magnitude && opcode.types().all(|it| !it.0.contains('f')),
+            instruction,
+        )
+    })
+}
+
 /// Whether ptxas may find it constant, on some path or in some iteration. It cannot see the results of `hidden`.
 pub(super) fn may_be_constant(
     body: &Body,

@@ -241,7 +241,7 @@ fn a_clamp_in_double_precision_keeps_its_order() {
 
 #[test]
 fn the_least_short_is_negated_as_ptxas_does_it() {
-    let body = "{ .reg .b16 %h; cvt.u16.u32 %h, %r1; abs.s16 %h, %h; cvt.s32.s16 %r4, %h; } mov.b32 %f0, %r4;";
+    let body = "{ .reg .b16 %h<2>; cvt.u16.u32 %h0, %r1; abs.s16 %h1, %h0; cvt.s32.s16 %r4, %h1; } mov.b32 %f0, %r4;";
     assert_eq!(counts(body, "param1=32768", ["IABS"]), [2]);
     assert_eq!(counts(body, "param1=32769", ["IABS"]), [1]);
 }
@@ -251,6 +251,33 @@ fn a_short_maximum_is_not_also_its_own_comparison() {
     let body = "{ .reg .b16 %h<3>; cvt.u16.u32 %h0, %r1; cvt.u16.u32 %h1, %r2;
         max.s16 %h2, %h0, %h1; setp.eq.s16 %p1, %h2, %h0; st.global.u16 [%rd0+8], %h2; } selp.f32 %f0, %f3, %f2, %p1;";
     assert_eq!(counts(body, "param1=700", ["S16x2 R", "P0, P0, R"]), [2, 0]);
+}
+
+#[test]
+fn a_branch_that_wraps_the_least_short_around_is_not_removed() {
+    let body = "{ .reg .b16 %h; cvt.u16.u32 %h, %r2; setp.eq.u32 %p1, %r1, 1; @!%p1 bra skip;
+        neg.s16 %h, %h; skip: cvt.s32.s16 %v, %h; }";
+    let optimized = checked(&module("", body), &folding(&["param1=1"]));
+    assert!(refusal(&optimized).contains("might merge"));
+}
+
+#[test]
+fn the_least_integers_magnitude_is_divided_and_compared_as_ptxas_does_it() {
+    let folded = |body: &str| checked(&module("", body), &folding(&["param1=7"]));
+    for operation in [
+        "rem.s32 %v, %r3, %r1;",
+        "setp.lt.s32 %p1, %r1, %r3; selp.b32 %v, 3, 4, %p1;",
+    ] {
+        let any = folded(&format!("abs.s32 %r3, %r2;\n{operation}"));
+        assert!(
+            effects(&any).divisions == 0 && any.ptx.contains("%cbank_opaque"),
+            "{operation}"
+        );
+        let small = folded(&format!(
+            "shr.s32 %r4, %r2, 1; abs.s32 %r3, %r4;\n{operation}"
+        ));
+        assert!(!small.ptx.contains("%cbank_opaque"), "{operation}");
+    }
 }
 
 #[test]
