@@ -10,6 +10,7 @@ use cbank_compile::plan_file::{PlanFile, Provenance};
 use cbank_compile::toolkit::{Backend, Validator};
 use cbank_compile::{Compiled, Compiler, OnFailure, Request, report};
 use cbank_opt::{Decision, Plan};
+use cbank_ptx::Module;
 
 use super::device_link::DeviceLink;
 use super::gate;
@@ -147,7 +148,10 @@ impl Rewrite<'_> {
             self.describe(&plan, "");
             return Ok(None);
         }
-        let is_nvidias = plan.reads.iter().any(|it| is_nvidias_kernel(&it.kernel))
+        let functions = Module::parse(&part.ptx)?.functions;
+        let is_nvidias = functions
+            .iter()
+            .any(|it| it.is_kernel && is_nvidias_kernel(it.name))
             || file.is_some_and(holds_nvidias);
         ensure!(!is_nvidias, Obstacle::Nvidia);
 

@@ -180,6 +180,22 @@ fn nvidias_libraries_are_left_however_they_hold_a_module() {
 }
 
 #[test]
+fn a_kernel_with_one_of_their_names_is_not_folded_either() {
+    let scene = Scene::new();
+    let source = "extern \"C\" __global__ void gen_sequenced(int *x, int n) { *x /= n; }";
+    scene.0.write("theirs.cu", source);
+    scene.build(tool("nvcc").to_str().unwrap(), "-arch=sm_90 -ptx theirs.cu");
+    let plan = "format_version = 2\n[kernel.gen_sequenced]\nfolds = [{ param1 = 7 }]";
+    scene.0.write("cbank.toml", plan);
+    assert_left(
+        &scene,
+        ("data", "theirs.ptx"),
+        &[],
+        "NVIDIA's libraries are never modified",
+    );
+}
+
+#[test]
 fn a_plan_applies_only_to_the_program_that_it_names() {
     let scene = Scene::new();
     scene.build(
