@@ -55,16 +55,18 @@ fn a_signal_reaches_it_and_its_death_by_one_is_cbanks() {
     assert_eq!(fs::read_dir(scene.path("temporary")).unwrap().count(), 1);
 }
 
-/// Real-time signals are queued, so a second one cannot hide in the first. cbank passes signals on in order.
+/// Real-time signals are queued, so a second one cannot hide in the first. Another signal's way through cbank
+/// gives a second one the time to arrive.
 #[test]
 fn a_signal_to_the_whole_group_reaches_it_once() {
     let script = "import os, signal
 signal.pthread_sigmask(signal.SIG_BLOCK, [40, 41])
 for send in [lambda: os.killpg(0, 40), lambda: os.kill(os.getppid(), 40)] * 2:
     send()
+    first = signal.sigtimedwait([40], 60) is not None
     os.kill(os.getppid(), 41)
     signal.sigwait([41])
-    print(len(list(iter(lambda: signal.sigtimedwait([40], 0), None))))";
+    print(first + len(list(iter(lambda: signal.sigtimedwait([40], 0), None))))";
     let scene = Scene::new();
     let ran = scene.observe(scene.cbank("run python3 -c").arg(script).process_group(0));
     assert_eq!(ran.output, "1\n".repeat(4));
