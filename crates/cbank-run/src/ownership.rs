@@ -95,7 +95,7 @@ mod tests {
             ("/env/site-packages/nvidia/cu13/lib/libnew.so", true),
             ("/env/site-packages/nvidia/cu13/lib/libcudart.so.13", false),
             ("/home/nvidia/app/lib/libfilter.so", false),
-            ("/work/cublas_demo", false),
+            ("/srv/cublas_demo", false),
         ] {
             assert_eq!(is_nvidias(path.as_ref()), is_theirs, "{path}");
         }
