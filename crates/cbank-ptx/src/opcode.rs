@@ -46,6 +46,16 @@ impl<'a> Opcode<'a> {
         self.modifiers().any(|own| own == modifier)
     }
 
+    /// Whether any of its types is a floating-point one.
+    pub fn is_float(self) -> bool {
+        self.types().any(|it| it.0.contains('f'))
+    }
+
+    /// Whether the ISA leaves its last bits to the hardware.
+    pub fn is_approximation(self) -> bool {
+        self.has("approx") || self.has("full")
+    }
+
     /// The state space that it names. A memory access with none is generic.
     pub fn space(self) -> Option<Space> {
         self.modifiers().find_map(Space::named)

@@ -126,6 +126,6 @@ fn can_repeat(instruction: &Instruction) -> bool {
             instruction.destinations(),
             [Operand::Plain(Term::Register(_))]
         )
-        && opcode.types().all(|(name, _)| !name.contains('f'))
+        && !opcode.is_float()
         && (is_setting || is_arithmetic)
 }

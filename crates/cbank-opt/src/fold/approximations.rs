@@ -10,7 +10,6 @@ use cbank_analysis::{FunctionId, Program};
 use rustc_hash::FxHashSet;
 
 use crate::assembler::machine::Machine;
-use crate::fold::delicate::is_approximation;
 use crate::fold::known::{DraftInputs, Known};
 use crate::fold::taint::{is_literal, may_be_constant};
 
@@ -32,7 +31,7 @@ pub(super) fn evaluated_by_ptxas(
     let instructions = body.code.instructions.iter().enumerate();
     let suspects = Vec::from_iter(instructions.filter_map(|(at, instruction)| {
         let register = instruction.operands.last()?.register()?;
-        let is_suspect = is_approximation(instruction)
+        let is_suspect = instruction.opcode.is_approximation()
             && may_be_constant[register.index()]
             && !is_literal[register.index()];
         let work = is_suspect.then(|| {

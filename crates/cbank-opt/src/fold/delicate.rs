@@ -15,10 +15,6 @@ use crate::fold::pairs::{Treatment, Treatments};
 use crate::fold::taint::{holds_magnitude, holds_open_product, may_be_constant};
 use crate::validate::rounding::{is_product, is_sum};
 
-pub(super) fn is_approximation(instruction: &Instruction) -> bool {
-    instruction.opcode.has("approx") || instruction.opcode.has("full")
-}
-
 pub(super) struct Hiding<'h> {
     /// The instructions whose result is hidden.
     pub results: BTreeSet<InstructionId>,
@@ -41,7 +37,7 @@ impl<'h> Hiding<'h> {
         let is_left_to_the_gpu = |&at: &InstructionId| {
             let (instruction, code) = (&instructions[at], &stage.body.code);
             let line = stage.input_line(instruction);
-            is_approximation(instruction)
+            instruction.opcode.is_approximation()
                 && (1..instruction.operands.len()).any(|index| {
                     let register = instruction.operands[index].register();
                     treatments.of(line, instruction.opcode.name(), index) != Some(Treatment::Keep)
@@ -51,9 +47,10 @@ impl<'h> Hiding<'h> {
         };
         let (open_products, magnitudes) =
             (holds_open_product(stage.body), holds_magnitude(stage.body));
+        let approximations =
+            BTreeSet::from_iter((0..instructions.len()).filter(is_left_to_the_gpu));
         let with_results = |results: BTreeSet<InstructionId>| {
-            let approximations = (0..instructions.len()).filter(is_left_to_the_gpu);
-            let unseen = approximations.chain(results.iter().copied()).collect();
+            let unseen = &approximations | &results;
             let mut hiding = Self {
                 may_be_constant: may_be_constant(stage.body, stage.function.is_kernel, &unseen),
                 results,
@@ -161,7 +158,7 @@ fn delicate_operands<'s>(
 ) -> impl Iterator<Item = usize> + 's {
     let instruction = &stage.body.code.instructions[at];
     let (opcode, count) = (instruction.opcode, instruction.operands.len());
-    let is_float = opcode.types().any(|it| it.0.contains('f'));
+    let is_float = opcode.is_float();
     let is_open = |index: usize| {
         instruction.operands[index]
             .registers()
@@ -191,7 +188,10 @@ fn delicate_operands<'s>(
     // Those of the first two sources that pass a test.
     let only = |test: &dyn Fn(usize) -> bool| 2 - usize::from(test(1))..2 + usize::from(test(2));
     let operands = match opcode.name() {
-        _ if is_approximation(instruction) || is_product(instruction) || is_sum(instruction) => {
+        _ if instruction.opcode.is_approximation()
+            || is_product(instruction)
+            || is_sum(instruction) =>
+        {
             1..count
         }
         // A power of two would be taken into the product before it.

@@ -9,7 +9,7 @@ use crate::assembler::machine::Machine;
 use crate::emit::version::whole_body;
 use crate::fold::approximations::evaluated_by_ptxas;
 use crate::fold::known::{Binding, LARGEST_BLOCK, LARGEST_GRID};
-use crate::fold::pairs::Treatments;
+use crate::fold::pairs::untreatable;
 use crate::fold::rounding::state_rounding;
 use crate::fold::slot::Slot;
 use crate::fold::sources::Reads;
@@ -95,7 +95,7 @@ pub(super) fn compiled_unlike(
     evaluated
         .map(|line| Unfolded::Approximation { line })
         .or_else(|| {
-            let line = Treatments::find(program, ids, before).1?;
+            let line = untreatable(program, ids, before)?;
             Some(Unfolded::RolledBack(Harm::Merging { line }))
         })
 }

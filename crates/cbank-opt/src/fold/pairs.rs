@@ -60,16 +60,23 @@ impl<'a> Treatments<'a> {
                 (Link::Carried, _) | (_, None) => unexplained = unexplained.or(Some(second.0)),
             }
         }
-        let unexplained = unexplained.or_else(|| scaled_by_ptxas(body));
-        (
-            Self(treatments),
-            unexplained.or_else(|| wrapped_by_a_merge(body)),
-        )
+        (Self(treatments), unexplained)
     }
 
     pub fn of(&self, line: u32, name: &'a str, operand: usize) -> Option<Treatment> {
         self.0.get(&(line, name, operand)).copied()
     }
+}
+
+/// The first line that ptxas may merge with an earlier one in a way that no treatment repeats.
+pub(super) fn untreatable(
+    program: &Program,
+    ids: [FunctionId; 2],
+    before: &[Machine],
+) -> Option<u32> {
+    let body = program.body(ids[1]);
+    let (_, unexplained) = Treatments::find(program, ids, before);
+    (unexplained.or_else(|| scaled_by_ptxas(body))).or_else(|| wrapped_by_a_merge(body))
 }
 
 /// The line of a product's multiplication by a number that ptxas works out, or by 1 or -1. It drops such a factor

@@ -84,10 +84,7 @@ pub(super) fn holds_magnitude(body: &Body) -> Vec<bool> {
         let mut sources = instruction.sources().iter().flat_map(Operand::registers);
         let is_magnitude =
             opcode.name() == "abs" || (keeps_sign && sources.any(|it| is_marked[it.index()]));
-        written_if(
-            is_magnitude && opcode.types().all(|it| !it.0.contains('f')),
-            instruction,
-        )
+        written_if(is_magnitude && !opcode.is_float(), instruction)
     })
 }
 
@@ -107,7 +104,7 @@ pub(super) fn may_be_constant(
                     .flat_map(Operand::registers)
                     .any(|it| is_marked[it.index()])
             };
-            let is_float = opcode.types().any(|it| it.0.contains('f'));
+            let is_float = opcode.is_float();
             let result = match (opcode.name(), opcode.space()) {
                 _ if hidden.contains(&at) => false,
                 // A callee's parameters and results may be known from the other side of the call.

@@ -196,7 +196,7 @@ fn most_unrolled(stage: &Stage, range: &Range<InstructionId>) -> u32 {
 
 /// About how many machine instructions it becomes.
 fn weight(instruction: &Instruction) -> u32 {
-    let is_float = instruction.opcode.types().any(|it| it.0.contains('f'));
+    let is_float = instruction.opcode.is_float();
     match instruction.opcode.name() {
         "mov" => 0,
         "div" | "rcp" | "sqrt" if is_float && !instruction.opcode.has("approx") => 10,

@@ -71,10 +71,6 @@ pub(crate) fn find(body: &Body) -> Vec<Pair> {
     seconds.into_iter().filter_map(pair).collect()
 }
 
-fn is_float(instruction: &Instruction) -> bool {
-    instruction.opcode.types().any(|it| it.0.contains('f'))
-}
-
 /// The literal that an operand holds. One whose bits are not read here is a NaN, which passes for any.
 pub(crate) fn literal(body: &Body, mut at: InstructionId, mut index: usize) -> Option<f64> {
     loop {
@@ -129,10 +125,9 @@ fn as_limit(number: f64) -> Facts {
 
 fn as_first(body: &Body, at: InstructionId) -> Facts {
     let instruction = &body.code.instructions[at];
-    let is_approximate = instruction.opcode.has("approx") || instruction.opcode.has("full");
     match instruction.opcode.name() {
-        _ if !is_float(instruction) => 0,
-        "rcp" | "div" if is_approximate => INVERTIBLE | SCALABLE,
+        _ if !instruction.opcode.is_float() => 0,
+        "rcp" | "div" if instruction.opcode.is_approximation() => INVERTIBLE | SCALABLE,
         "ex2" => INVERTIBLE | NOT_NEGATIVE,
         "abs" => NOT_NEGATIVE,
         "sin" | "cos" | "tanh" => BOUNDED,
@@ -143,7 +138,7 @@ fn as_first(body: &Body, at: InstructionId) -> Facts {
 
 /// The operand that could be merged, with the facts that would allow it.
 fn as_second(body: &Body, at: InstructionId) -> Option<(usize, Facts, Option<Operation>)> {
-    let instruction = Some(&body.code.instructions[at]).filter(|it| is_float(it))?;
+    let instruction = Some(&body.code.instructions[at]).filter(|it| it.opcode.is_float())?;
     let (name, is_double) = (instruction.opcode.name(), instruction.opcode.has("f64"));
     let (operand, facts, operation) = match name {
         "rcp" | "div" if instruction.opcode.has("approx") && !is_double => {
