@@ -28,6 +28,7 @@ mod unroll;
 // Their order, and the kernel that results:
 mod approximations;
 mod balance;
+mod guard;
 mod indices;
 mod legality;
 mod rewrite;

@@ -6,15 +6,12 @@ use cbank_analysis::{FunctionId, Program};
 use cbank_ptx::{Edits, Spliced};
 
 use crate::emit::constraints::Constraints;
-use crate::emit::lines::{Lines, emit};
 use crate::emit::registers::{add_dead_code, counterweight};
 use crate::emit::version::whole_body;
+use crate::fold::guard::{Guards, label_after};
 use crate::fold::indices::EarlyIndices;
-use crate::fold::known::Binding;
-use crate::fold::propagate::literal;
 use crate::fold::rounding::splits_everywhere;
-use crate::fold::slot::Slot;
-use crate::fold::versions::{FoldedKernel, Version};
+use crate::fold::versions::FoldedKernel;
 use crate::plan::Step;
 use crate::plan::lines::LineOrigins;
 use crate::validate::validator::{BlockSplits, Rewrite};
@@ -23,9 +20,6 @@ use crate::validate::violation::Allowance;
 /// The comments around folded code. The first is followed by the fold's position.
 const OPENING: &str = "// cbank: fold ";
 const CLOSING: &str = "// cbank: end of the fold";
-
-/// A long guard branches once more, after this many words, so that other launches leave it early.
-const EARLY_WORDS: u32 = 2;
 
 /// The stores and loads of about eight registers.
 const MOST_SPILL_BYTES: u64 = 64;
@@ -67,12 +61,14 @@ impl FoldRewrite<'_> {
             let indices = EarlyIndices::find(program.body(id));
             edits.insert(span.start, indices.reads().on_one_line());
             indices.share(program.body(id), |it| it.line, &mut edits);
+            let guards = Guards::new(program, id, &kernel.versions);
+            edits.insert(span.start, guards.shortcut().on_one_line());
             for version in &kernel.versions {
                 let (body, index) = (
                     version.body.as_ref().expect("the body was made"),
                     version.index,
                 );
-                let guard = self.guard(id, version).0;
+                let guard = guards.before(version).0;
                 edits.insert(span.start, format!("\n{OPENING}{index}\n\t{guard}"));
                 match keeps_lines {
                     true => edits.insert_lines(span.start, &body.code),
@@ -80,7 +76,7 @@ impl FoldRewrite<'_> {
                 }
                 edits.insert(
                     span.start,
-                    format!("\tret;\n$cbank_unlike{index}:\n{CLOSING}\n"),
+                    format!("\tret;\n{}:\n{CLOSING}\n", label_after(version)),
                 );
                 for callee in &body.callees {
                     // After the original, all that it names has been declared.
@@ -107,51 +103,6 @@ impl FoldRewrite<'_> {
         }
         constraints.apply(program, &mut edits);
         edits.apply(program.module.source)
-    }
-
-    /// All threads of a grid go the same way, so each body's barriers meet only its own threads.
-    fn guard(&self, kernel: FunctionId, version: &Version) -> Lines {
-        let mut code = Lines::default();
-        emit!(
-            code,
-            "{{ .reg .pred %cbank_unlike; .reg .b32 %cbank_has32; .reg .b64 %cbank_has64;"
-        );
-        emit!(code, "mov.pred %cbank_unlike, 0;");
-        let leave = format!("@%cbank_unlike bra.uni $cbank_unlike{};", version.index);
-        let words = |it: &Binding| it.bytes.div_ceil(4);
-        let mut exits_early = version.bindings.iter().map(words).sum::<u32>() > 2 * EARLY_WORDS;
-        let mut compared = 0;
-        for binding @ &Binding { slot, bytes, bits } in &version.bindings {
-            if compared >= EARLY_WORDS && std::mem::take(&mut exits_early) {
-                emit!(code, "{leave} mov.pred %cbank_unlike, 0;");
-                // ptxas would join the two branches. This becomes a no-op, since the warp is still whole.
-                if self.program.module.version >= (6, 0) {
-                    emit!(code, "bar.warp.sync 0xffffffff;");
-                }
-            }
-            compared += words(binding);
-            let (width, own) = (8 * bytes.max(4), 8 * bytes);
-            let has = format!("%cbank_has{width}");
-            match slot {
-                Slot::BlockDim(axis) => emit!(code, "mov.u32 {has}, %ntid.{};", axis.letter()),
-                Slot::GridDim(axis) => emit!(code, "mov.u32 {has}, %nctaid.{};", axis.letter()),
-                Slot::Parameter { index, offset } => {
-                    let name = self.program.function(kernel).params[index as usize].name;
-                    emit!(code, "ld.param.u{own} {has}, [{name}+{offset}];");
-                }
-                Slot::Constant { variable, offset } => {
-                    let name = self.program.module.variables[variable as usize].name;
-                    emit!(code, "ld.const.u{own} {has}, [{name}+{offset}];");
-                }
-            }
-            let wanted = literal(bits, width);
-            emit!(
-                code,
-                "setp.ne.or.b{width} %cbank_unlike, {has}, {wanted}, %cbank_unlike;"
-            );
-        }
-        emit!(code, "{leave} }}");
-        code
     }
 
     /// Constraints add no line, so this holds with any.

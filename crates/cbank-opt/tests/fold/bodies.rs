@@ -122,6 +122,25 @@ fn the_indices_are_read_once_and_before_the_guard() {
 }
 
 #[test]
+fn other_sizes_pass_all_guards_in_one_branch() {
+    let source = "__global__ void k(int *out, int n, int a, int b) { *out = *out / n / a / b; }";
+    let before_the_guards = |folds: &[&str]| {
+        let optimized = checked(&compile(source, &[]), &folding(folds));
+        let (start, _) = optimized.ptx.split_once("// cbank: fold 0").unwrap();
+        let keys = start.split("setp.ne.and.b32 %cbank_unlike, %cbank_key, ");
+        let keys = keys.skip(1).map(|it| it.split_once(',').unwrap().0);
+        (Vec::from_iter(keys).join(" "), count(start, "bra.uni"))
+    };
+    // The two largest values are the same in both, so the third tells them apart.
+    let folds = [3, 5].map(|it| format!("param1=4096,param2=256,param3={it}"));
+    let expected = ("0x1103 0x1105".to_owned(), 1);
+    assert_eq!(before_the_guards(&[&folds[0], &folds[1]]), expected);
+    for folds in [&["param1=7", "param2=9"][..], &["param1=7"]] {
+        assert_eq!(before_the_guards(folds), (String::new(), 0));
+    }
+}
+
+#[test]
 fn machine_code_that_needs_no_register_limit_gets_none() {
     let ptx = compile("__global__ void k(int *out, int n) { *out /= n; }", &[]);
     let mut options = folding(&["param1=7"]);
