@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use cbank_analysis::Body;
 use cbank_analysis::proof::{IntegerType, Interval};
-use cbank_ptx::{Instruction, InstructionId, Operand, Register, Space, Symbol, Value};
+use cbank_ptx::{Instruction, InstructionId, Opcode, Operand, Register, Space, Symbol, Value};
 use rustc_hash::FxHashSet;
 
 use crate::fold::draft::Stage;
@@ -219,6 +219,7 @@ fn delicate_operands<'s>(
         "shl" | "shr" if passes_the_top(stage, at) => 2..3,
         // It takes `max(x, c) == c` from a packed instruction whose other half disturbs it.
         "min" | "max" if opcode.access_bytes() == Some(2) => 1..3,
+        _ if is_rare(opcode) => 1..count,
         // ptxas follows an argument into its callee.
         "st" if opcode.space() == Some(Space::Param) => 1..2,
         "ld" if reads_astray(stage, at) => 1..2,
@@ -230,6 +231,20 @@ fn delicate_operands<'s>(
             Operand::Plain(_) | Operand::List(_) | Operand::Address(..)
         )
     })
+}
+
+/// ptxas's faults with immediates are in what programs seldom give one. Here an immediate would gain little.
+fn is_rare(opcode: Opcode) -> bool {
+    let is_short = opcode.access_bytes() == Some(2);
+    match opcode.name() {
+        "bmsk" | "dp2a" | "dp4a" | "fns" | "lop3" | "mad24" | "mul24" | "sad" | "set" | "slct"
+        | "szext" | "testp" => true,
+        "mul" | "mad" => opcode.has("hi") && (is_short || opcode.has("sat")),
+        "cvt" => opcode.has("pack"),
+        "prmt" => opcode.modifiers().count() > 1,
+        // The video instructions, such as `vabsdiff4`.
+        name => name.starts_with('v') && name != "vote",
+    }
 }
 
 /// Whether these counts of bits may add up to more than the instruction's width.

@@ -139,6 +139,23 @@ fn a_count_of_bits_that_passes_the_top_stays_in_a_register() {
 }
 
 #[test]
+fn an_instruction_that_seldom_has_an_immediate_gets_none() {
+    let is_hidden = |opcode: &str| {
+        let body = format!("{opcode} %v, %r2, %r1, %r2;");
+        let optimized = checked(&module("", &body), &folding(&["param1=77"]));
+        folded_body(&optimized).contains("%cbank_opaque")
+    };
+    let rare = [
+        "dp4a.s32.s32",
+        "mad24.hi.s32",
+        "prmt.b32.rc8",
+        "vabsdiff4.u32.u32.u32",
+    ];
+    assert_eq!(rare.map(is_hidden), [true; 4]);
+    assert_eq!(["mad.hi.s32", "prmt.b32"].map(is_hidden), [false; 2]);
+}
+
+#[test]
 fn a_clamp_to_folded_limits_gives_a_nan_its_upper_limit() {
     for body in [
         "min.f32 %f4, %f3, %f1; max.f32 %f0, %f4, %f2;",
