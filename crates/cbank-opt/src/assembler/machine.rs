@@ -21,6 +21,9 @@ const FIRST_MULTIPLIER_OPERATION: u16 = 0x020;
 /// From sm_70 on, the opcodes of `LDL` and `STL`.
 const LOCAL_ACCESSES: [u16; 2] = [0x983, 0x387];
 
+/// The number of `RZ`, the register that always holds 0.
+const ZERO_REGISTER: u8 = 255;
+
 /// The kinds of floating-point instruction that a contraction chooses between.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Arithmetic {
@@ -30,14 +33,31 @@ pub(crate) enum Arithmetic {
 }
 
 impl Arithmetic {
-    /// From sm_70 on, an opcode's low nine bits name the operation. Each line lists single and double
+    /// From sm_70 on, an opcode's low nine bits name the operation. Each line lists single, double and half
     /// precision, and the uniform form that sm_120 added.
-    fn of(opcode: u16) -> Option<Self> {
-        match opcode & 0x1ff {
-            0x020 | 0x028 | 0x056 => Some(Self::Multiply),
-            0x021 | 0x029 | 0x054 => Some(Self::Add),
+    fn of(instruction: &cbank_binary::Instruction) -> Option<Self> {
+        match instruction.opcode & 0x1ff {
+            0x020 | 0x028 | 0x032 | 0x056 => Some(Self::Multiply),
+            0x021 | 0x029 | 0x030 | 0x054 => Some(Self::Add),
             0x023 | 0x02b | 0x055 => Some(Self::Fused),
+            0x031 | 0x035 => Self::of_half_fma(instruction),
             _ => None,
+        }
+    }
+
+    /// To use an idle pipe, ptxas also makes an `HFMA2` of a move, a product or a sum: `-RZ * RZ + immediate`,
+    /// `a * b - RZ` or `a * 1 + c`.
+    fn of_half_fma(instruction: &cbank_binary::Instruction) -> Option<Self> {
+        let (form, word) = (instruction.opcode >> 9, instruction.word);
+        let is_zero_at = |bit: u32| (word >> bit) as u8 == ZERO_REGISTER;
+        let (is_addend_negated, is_bfloat) = (word >> 84 & 1 == 1, word >> 85 & 1 == 1);
+        let ones = if is_bfloat { 0x3f80_3f80 } else { 0x3c00_3c00 };
+        // The register at bit 64 is the second factor in forms 2, 3 and 7, and the addend in the others.
+        match form {
+            2 if is_zero_at(24) && is_zero_at(64) => None,
+            1 | 4..=6 if is_zero_at(64) && is_addend_negated => Some(Self::Multiply),
+            4 if (word >> 32) as u32 == ones => Some(Self::Add),
+            _ => Some(Self::Fused),
         }
     }
 }
@@ -190,7 +210,7 @@ impl Machine {
                     .insert(line);
             } else if instruction.opcode & 0x1ff == APPROXIMATION {
                 *(units[instruction.function].approximations.entry(line)).or_default() += 1;
-            } else if let Some(kind) = Arithmetic::of(instruction.opcode) {
+            } else if let Some(kind) = Arithmetic::of(&instruction) {
                 units[instruction.function]
                     .arithmetic
                     .entry(line)

@@ -41,35 +41,43 @@ pub(crate) fn pin_sums(program: &Program, pins: &Pins, edits: &mut Edits) {
                 edits.replace(instruction.opcode_span, format!("{name}.rn{modifiers}"));
                 continue;
             };
-            let (float, _) = instruction.opcode.types().next().expect("a sum has a type");
+            let (float, bytes) = instruction.opcode.types().next().expect("a sum has a type");
+            // A half has no `mov` of its own, and a `bf16` no register.
+            let stored = match float {
+                "f32" | "f64" => float.to_owned(),
+                _ => format!("b{}", 8 * bytes),
+            };
             // The factors' own registers may be written again before the sum, or go out of scope.
             let (factors, multiplication) = (
                 format!("%cbank_factor{}_", unique(product.at)),
                 &code.instructions[product.at],
             );
             if kept.insert(product.at) {
-                emit!(declarations, ".reg .{float} {factors}<2>;");
+                emit!(declarations, ".reg .{stored} {factors}<2>;");
                 for index in 0..2 {
                     let factor = code.operand_text(multiplication, index + 1);
                     edits.insert(
                         multiplication.span.start,
-                        format!("mov.{float} {factors}{index}, {factor}; "),
+                        format!("mov.{stored} {factors}{index}, {factor}; "),
                     );
                 }
             }
             let is_subtracted = |source| name == "sub" && source == 1;
-            let copy = |is_negated| if is_negated { "neg" } else { "mov" };
+            let copy = |is_negated| match is_negated {
+                true => format!("neg.{float}"),
+                false => format!("mov.{stored}"),
+            };
             let (terms, mut setup) = (format!("%cbank_term{}_", unique(sum)), Lines::default());
             let addend = code.operand_text(instruction, 2 - product.source);
-            emit!(declarations, ".reg .{float} {terms}<2>;");
+            emit!(declarations, ".reg .{stored} {terms}<2>;");
             emit!(
                 setup,
-                "{}.{float} {terms}0, {factors}0;",
+                "{} {terms}0, {factors}0;",
                 copy(product.is_negated != is_subtracted(product.source))
             );
             emit!(
                 setup,
-                "{}.{float} {terms}1, {addend};",
+                "{} {terms}1, {addend};",
                 copy(is_subtracted(1 - product.source))
             );
             edits.insert(instruction.span.start, setup.on_one_line());

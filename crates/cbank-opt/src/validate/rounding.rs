@@ -86,7 +86,7 @@ pub(crate) struct Sums {
 struct Sum {
     at: InstructionId,
     line: u32,
-    /// Whether its machine code tells a fused sum from a plain one. For half precision it does not.
+    /// Whether its machine code tells a fused sum from a plain one. For packed `f32x2` it does not.
     is_decodable: bool,
     /// The webs of its operands that hold a product.
     products: Vec<usize>,
@@ -181,7 +181,7 @@ impl Sums {
                 at,
                 sources: [0, 1].map(web),
                 line: instruction.line,
-                is_decodable: matches!(open_float_type(instruction), Some("f32" | "f64")),
+                is_decodable: open_float_type(instruction) != Some("f32x2"),
                 products: operands
                     .filter(|&web| !webs[web].product_lines.is_empty())
                     .collect(),

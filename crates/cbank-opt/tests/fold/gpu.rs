@@ -252,3 +252,25 @@ fn double_precision() {
         operations.map(String::from).into(),
     );
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn half_precision() {
+    // Zeros, 1, -1, 2, a third, the least and the largest number, infinity and two NaNs.
+    let values = [
+        0, 0x8000, 0x3c00, 0xbc00, 0x4000, 0x3555, 1, 0x7bff, 0x7c00, 0x7e00, 0xfc01,
+    ];
+    let operations = |ty: &str| {
+        let mut operations = binary("add.rn sub.rn mul.rn mul.rn.ftz add.rn.sat", ty);
+        let operands = ["%a, %b, %a", "%a, %b, %x", "%x, %a, %b", "%x, %x, %a"];
+        operations.extend(operands.map(|it| format!("fma.rn.{ty} %v, {it}")));
+        operations.push(format!("neg.{ty} %v, %a; add.rn.{ty} %v, %v, %x"));
+        operations
+    };
+    compare(Type::Int16, &values, &operations("f16"));
+    compare(
+        Type::Int32,
+        &values.map(|it| it << 16 | it),
+        &operations("f16x2"),
+    );
+}

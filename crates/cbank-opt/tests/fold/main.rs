@@ -6,6 +6,7 @@ mod common;
 mod bodies;
 mod division;
 mod gpu;
+mod halves;
 mod pairs;
 mod same_bits;
 mod sources;
