@@ -202,9 +202,7 @@ fn compare_module(batch: &Batch, gpu: &Gpu, findings: &mut Vec<Finding>) -> Resu
         let may_be_miscompiled = kernel.off_bank_kind().is_some_and(|it| {
             (it.home, it.write) == (Home::ParameterCopy, Some(Write::StoredPointer))
         });
-        // It has also been seen to turn a loop's product in half precision into a running sum, whose result varied.
-        let may_be_miscompiled = || may_be_miscompiled || kernel.source().contains("mul.f16");
-        findings.extend(failure.take_if(|_| kernel.strays.is_empty() && !may_be_miscompiled()));
+        findings.extend(failure.take_if(|_| kernel.strays.is_empty() && !may_be_miscompiled));
         tested.push(Tested {
             strays: kernel.strays.clone(),
             is_wrong: known.values().any(|it| it[number].problem().is_some()),

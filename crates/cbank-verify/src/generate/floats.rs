@@ -4,6 +4,7 @@
 //! so values grow at most linearly and stay finite.
 
 use super::body::{Body, emit};
+use super::halves::HALVES;
 
 /// One of the thread's accumulators.
 #[derive(Clone, Copy)]
@@ -18,6 +19,17 @@ impl Body<'_> {
             .rng
             .pick(&[("f", "float"), ("g", "float"), ("d", "double")]);
         Accumulator { name, kind }
+    }
+
+    /// The name and the type of a chain's sum. One in half precision is new, and ends in the checksum.
+    fn sum(&mut self) -> (String, &'static str) {
+        if !self.rng.one_in(8) {
+            let Accumulator { name, kind } = self.accumulator();
+            return (name.to_owned(), kind);
+        }
+        let (name, kind) = (self.fresh_name("v"), self.rng.pick(&HALVES));
+        emit!(self, "{kind} {name}(unit);");
+        (name, kind)
     }
 
     fn operand(&mut self, kind: &str) -> String {
@@ -45,7 +57,7 @@ impl Body<'_> {
     }
 
     pub fn straight_chain(&mut self) {
-        let Accumulator { name: sum, kind } = self.accumulator();
+        let (sum, kind) = self.sum();
         let op = self.rng.pick(&["add", "add", "sub"]);
         match self.rng.below(9) {
             0 => emit!(
@@ -85,7 +97,7 @@ impl Body<'_> {
             }
             7 => emit!(
                 self,
-                "{sum} = {sum} * {} + {} * unit;",
+                "{sum} = {sum} * {} + {} * ({kind})unit;",
                 self.operand(kind),
                 self.operand(kind)
             ),
@@ -108,7 +120,7 @@ impl Body<'_> {
 
     /// A product and its sum, with control flow or other work between them.
     pub fn chain_across_blocks(&mut self) {
-        let Accumulator { name: sum, kind } = self.accumulator();
+        let (sum, kind) = self.sum();
         let product = self.named_product(kind);
         let accumulate = format!("{sum} = add({sum}, {product});");
         let branch = format!("if ({})", self.condition().text);

@@ -6,7 +6,7 @@
 
 use super::body::{Body, emit};
 use super::number::{
-    Class, DOUBLE, FLOATS, IN_REGISTERS, INT, INTEGERS, Number, SINGLE, UINT, ULONG, USHORT,
+    Class, DOUBLE, FLOATS, IN_REGISTERS, INT, INTEGERS, Number, SINGLE, UINT, ULONG,
 };
 use super::settings::{Domain, Seat};
 
@@ -257,6 +257,13 @@ impl Body<'_> {
             (is_word, ("prmt.b32", "vvv")),
             (is_word, ("mul24.lo.T", "vv")),
             (is_word, ("add.sat.s32", "vv")),
+            (is_word, ("mad24.hi.T", "vvv")),
+            (is_word, ("dp4a.T.T", "vvv")),
+            (is_word, ("slct.T.s32", "vvv")),
+            (is_word, ("prmt.b32.rc8", "vvv")),
+            (is_word, ("vabsdiff4.T.T.T.add", "vvv")),
+            (is_word, ("szext.clamp.T", "vc")),
+            (is_word, ("bmsk.wrap.b32", "cc")),
             (is_word, ("shf.l.wrap.b32", "vvc")),
             (is_word, ("shf.r.clamp.b32", "vvc")),
         ]);
@@ -369,16 +376,6 @@ impl Body<'_> {
         let operands = Vec::from_iter((0..count).map(|_| self.formula(number, depth)));
         let operands = Vec::from_iter(operands.iter().map(|it| (number, it.as_str())));
         self.assembly(number, &format!("{opcode}.{}", number.suffix()), &operands)
-    }
-
-    /// Half precision on any bits, which ptxas may fuse too. The result is widened to a `float`.
-    pub fn half_sum(&mut self) -> String {
-        let mut value = self.formula(USHORT, 0);
-        for opcode in [["mul.f16", "mul.rn.f16"], ["add.f16", "sub.ftz.f16"]] {
-            let (opcode, other) = (self.rng.pick(&opcode), self.formula(USHORT, 0));
-            value = self.assembly(USHORT, opcode, &[(USHORT, &value), (USHORT, &other)]);
-        }
-        self.assembly(SINGLE, "cvt.f32.f16", &[(USHORT, &value)])
     }
 
     fn library_call(&mut self, number: Number, depth: u32) -> String {

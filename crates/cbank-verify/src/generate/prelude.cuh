@@ -31,6 +31,32 @@ UNROUNDED(mul)
 UNROUNDED(add)
 UNROUNDED(sub)
 
+// Half precision, as cuda_fp16.h and cuda_bf16.h compute it. `of` takes any bits.
+#define HALF_OP(op, type, reg) \
+  friend __device__ __forceinline__ Own op(Own a, Own b) { \
+    asm("{" #op "." type " %0, %1, %2;\n}" : "=" reg(a.bits) : reg(a.bits), reg(b.bits)); return a; }
+#define HALF(Name, Bits, reg, type, narrow) struct Name { \
+  using Own = Name; \
+  Bits bits; \
+  static __device__ Own of(unsigned bits) { Own it(0); it.bits = bits; return it; } \
+  __device__ explicit Name(float v) { asm(narrow : "=" reg(bits) : "f"(v), "f"(v * 0.75f)); } \
+  HALF_OP(mul, type, reg) HALF_OP(add, type, reg) HALF_OP(sub, type, reg) \
+  __device__ Own operator-() const { Own r = *this; asm("neg." type " %0, %0;" : "+" reg(r.bits)); return r; } \
+  __device__ Own operator*(Own b) const { return mul(*this, b); } \
+  __device__ Own operator+(Own b) const { return add(*this, b); } \
+  __device__ Own operator-(Own b) const { return sub(*this, b); } \
+  __device__ void operator+=(Own b) { *this = add(*this, b); } \
+  friend __device__ unsigned mix(unsigned h, Own v) { return mix(h, (unsigned)v.bits); } \
+};
+HALF(Half, unsigned short, "h", "f16", "cvt.rn.f16.f32 %0, %1;")
+#if __CUDA_ARCH__ >= 900
+HALF(Half2, unsigned, "r", "f16x2", "cvt.rn.f16x2.f32 %0, %1, %2;")
+HALF(Bfloat, unsigned short, "h", "bf16", "cvt.rn.bf16.f32 %0, %1;")
+HALF(Bfloat2, unsigned, "r", "bf16x2", "cvt.rn.bf16x2.f32 %0, %1, %2;")
+#else
+using Half2 = Half; using Bfloat = Half; using Bfloat2 = Half;
+#endif
+
 INLINE void finish(uint4* out, unsigned h, float f, float g, double d) {
   *out = uint4{h, __float_as_uint(f), __float_as_uint(g), mix(0u, d)};
 }

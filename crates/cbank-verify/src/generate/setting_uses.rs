@@ -23,7 +23,8 @@ impl<'a> Body<'a> {
             (8, Self::float_formula),
             (4, Self::float_idiom),
             (9, Self::single_instructions),
-            (1, |body| emit!(body, "h = settle(h, {});", body.half_sum())),
+            (4, Self::float_pair),
+            (3, Self::half_sum),
             (4 * nests, Self::branch_on_settings),
             (2 * nests, Self::switch_on_setting),
             (7 * nests, Self::loop_on_settings),
@@ -166,7 +167,7 @@ impl<'a> Body<'a> {
     }
 
     /// Writes a loop of at most [`MOST_TRIPS`] iterations, whose counter is never negative.
-    fn setting_loop(&mut self, inside: impl FnOnce(&mut Self)) {
+    pub fn setting_loop(&mut self, inside: impl FnOnce(&mut Self)) {
         let (i, kind) = (
             self.fresh_name("i"),
             self.rng.pick(&[INT, INT, INT, UINT, LONG, ULONG]).name,

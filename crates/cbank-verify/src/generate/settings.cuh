@@ -10,6 +10,18 @@ INLINE unsigned long long scattered(unsigned x, unsigned y, int bits) {
   return y & 3 ? joined(x, y) : ((unsigned long long)(x & 1) << (bits - 1)) + (x >> 1 & 3) - 2;
 }
 
+#define APPROXIMATE(name, opcode) \
+  INLINE float name(float a) { float r; asm(opcode ".f32 %0, %1;" : "=f"(r) : "f"(a)); return r; }
+APPROXIMATE(rcp, "rcp.approx")
+APPROXIMATE(rcp_ftz, "rcp.approx.ftz")
+APPROXIMATE(ex2, "ex2.approx")
+APPROXIMATE(ex2_ftz, "ex2.approx.ftz")
+APPROXIMATE(sine, "sin.approx.ftz")
+APPROXIMATE(hyperbolic, "tanh.approx")
+INLINE float quotient(float a, float b) {
+  float r; asm("div.approx.ftz.f32 %0, %1, %2;" : "=f"(r) : "f"(a), "f"(b)); return r;
+}
+
 // The math library, whose functions mix exact and approximate instructions.
 extern "C" {
 __device__ float __nv_expf(float), __nv_logf(float), __nv_tanhf(float), __nv_erff(float), __nv_cbrtf(float);
