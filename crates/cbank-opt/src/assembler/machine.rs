@@ -15,6 +15,9 @@ const UNIFORM_INDEXED_LOAD: u16 = 0xabb;
 /// From sm_70 on, the low nine bits of the opcode of `MUFU`, which approximates a function.
 const APPROXIMATION: u16 = 0x108;
 
+/// From sm_70 on, those of `FMUL`.
+const SINGLE_PRODUCT: u16 = 0x020;
+
 /// From sm_70 on, an opcode whose low nine bits are below this is a move, a comparison, logic or an integer addition.
 const FIRST_MULTIPLIER_OPERATION: u16 = 0x020;
 
@@ -37,7 +40,7 @@ impl Arithmetic {
     /// precision, and the uniform form that sm_120 added.
     fn of(instruction: &cbank_binary::Instruction) -> Option<Self> {
         match instruction.opcode & 0x1ff {
-            0x020 | 0x028 | 0x032 | 0x056 => Some(Self::Multiply),
+            SINGLE_PRODUCT | 0x028 | 0x032 | 0x056 => Some(Self::Multiply),
             0x021 | 0x029 | 0x030 | 0x054 => Some(Self::Add),
             0x023 | 0x02b | 0x055 => Some(Self::Fused),
             0x031 | 0x035 => Self::of_half_fma(instruction),
@@ -72,15 +75,20 @@ pub(crate) enum Operation {
 }
 
 impl Operation {
-    /// From sm_70 on, bits 74 to 77 name the function of a `MUFU`, and bits 84 to 86 the scale of an `FMUL`.
+    /// From sm_70 on, bits 74 to 77 name the function of a `MUFU`.
     fn of(instruction: &cbank_binary::Instruction) -> Option<Self> {
         match instruction.opcode & 0x1ff {
             APPROXIMATION if instruction.word >> 74 & 15 == 4 => Some(Self::Reciprocal),
-            0x020 if instruction.word >> 84 & 7 == 4 => Some(Self::UnscaledProduct),
+            SINGLE_PRODUCT if !is_scaled_product(instruction) => Some(Self::UnscaledProduct),
             0x008..=0x00b | 0x033 | 0x034 | 0x040 => Some(Self::Choice),
             _ => None,
         }
     }
+}
+
+/// From sm_70 on, bits 84 to 86 hold the scale of an `FMUL`.
+fn is_scaled_product(instruction: &cbank_binary::Instruction) -> bool {
+    instruction.opcode & 0x1ff == SINGLE_PRODUCT && instruction.word >> 84 & 7 != 4
 }
 
 /// A kernel with its callees, or in relocatable code one function.
@@ -99,6 +107,8 @@ pub(crate) struct Unit {
     pub arithmetic: FxHashMap<u32, Vec<Arithmetic>>,
     /// For each instruction, its line of the input, and whether the ALU runs it.
     pub issued: Vec<(u32, bool)>,
+    /// How many multiplications of each line also scale their result by a power of two.
+    pub scalings: FxHashMap<u32, usize>,
     /// The lines of the input that have each of these.
     pub operations: FxHashSet<(u32, Operation)>,
     /// How many approximations each line of the input leaves to the hardware.
@@ -204,6 +214,12 @@ impl Machine {
             }
             let operation = Operation::of(&instruction).map(|it| (line, it));
             units[instruction.function].operations.extend(operation);
+            if is_scaled_product(&instruction) {
+                *units[instruction.function]
+                    .scalings
+                    .entry(line)
+                    .or_default() += 1;
+            }
             if instruction.opcode == UNIFORM_INDEXED_LOAD {
                 units[instruction.function]
                     .uniform_indexed_lines

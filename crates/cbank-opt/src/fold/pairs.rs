@@ -6,8 +6,9 @@ use rustc_hash::FxHashMap;
 
 use crate::assembler::machine::Machine;
 use crate::fold::taint::{holds_open_product, is_literal};
-use crate::validate::pairs::{Link, find, literal};
-use crate::validate::rounding::is_product;
+use crate::validate::literal::{literal, may_be_one};
+use crate::validate::pairs::{Link, find};
+use crate::validate::rounding::{can_tell_lines, is_product};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Treatment {
@@ -30,9 +31,7 @@ impl<'a> Treatments<'a> {
         before: &[Machine],
     ) -> (Self, Option<u32>) {
         let (body, name) = (program.body(function), program.function(kernel).name);
-        let can_tell = !before.is_empty()
-            && before.iter().all(|it| it.has_lines)
-            && !program.module.has_line_markers;
+        let can_tell = can_tell_lines(program, before);
         let (mut treatments, mut unexplained) = (FxHashMap::default(), None);
         let key = |at: usize, operand| {
             let instruction = &body.code.instructions[at];
@@ -90,8 +89,7 @@ fn scaled_by_ptxas(body: &Body) -> Option<u32> {
                 .registers()
                 .any(|it| marks[it.index()])
         };
-        let is_scale =
-            |index| literal(body, at, index).map_or(is(&is_literal, index), |it| it.abs() == 1.0);
+        let is_scale = |index| literal(body, at, index).map_or(is(&is_literal, index), may_be_one);
         let scales = |product, factor| {
             is(&holds_product, product) && !is(&is_literal, product) && is_scale(factor)
         };

@@ -4,13 +4,13 @@
 //! is pinned where the input's machine code tells how. The rest stay open, and validation compares those.
 
 use cbank_analysis::{Body, FunctionId, Program};
-use cbank_ptx::{Edits, InstructionId, Value};
+use cbank_ptx::{Edits, InstructionId, Operand, Value};
 use rustc_hash::FxHashSet;
 
 use crate::assembler::machine::Machine;
-use crate::emit::pins::{Pins, pin_sums};
-use crate::validate::pairs::SCALES;
-use crate::validate::rounding::{Rounding, is_product, is_sum};
+use crate::emit::pins::pin_sums;
+use crate::fold::taint::is_literal;
+use crate::validate::rounding::{Rounding, can_tell_lines, is_product, is_sum};
 use crate::validate::validator::BlockSplits;
 
 /// In a folded body, any two instructions may come to be in one block or in two.
@@ -26,17 +26,12 @@ pub(super) fn state_rounding(
 ) -> (Edits, bool) {
     let splits = BlockSplits::from([(function, splits_everywhere(program, function))]);
     let (mut rounding, mut edits) = (Rounding::new(program, &splits), Edits::default());
-    let pins = match before {
-        [] => Pins::new(),
-        _ => rounding.pin(before),
-    };
+    let pins = rounding.pin(before);
     pin_sums(program, &pins, &mut edits);
     let pinned = FxHashSet::from_iter(pins.values().flatten().map(|it| it.sum));
     let unsettled = FxHashSet::from_iter(rounding.sums(function).unsettled_lines(before));
     let body = program.body(function);
-    let scaled = FxHashSet::from_iter(
-        (0..body.code.instructions.len()).filter_map(|it| scaled_product(body, it, before)),
-    );
+    let scaled = scaled_products(program, body, before);
     for (at, instruction) in body.code.instructions.iter().enumerate() {
         let name = instruction.opcode.name();
         let is_open = is_sum(instruction) || (is_product(instruction) && name == "mul");
@@ -51,42 +46,37 @@ pub(super) fn state_rounding(
     (edits, !unsettled.is_empty())
 }
 
-/// The product that this instruction scales, if ptxas may have made one multiplication of the two.
-/// That one does not overflow or underflow in between, and `.rn` would forbid it.
-fn scaled_product(body: &Body, at: InstructionId, before: &[Machine]) -> Option<InstructionId> {
-    let (instructions, scaling) = (&body.code.instructions, &body.code.instructions[at]);
-    if scaling.opcode.name() != "mul" || !scaling.opcode.has("f32") {
-        return None;
+/// The products that ptxas merges with a later scaling, which `.rn` would forbid. With no machine code to
+/// show them, they are those that are multiplied or divided by a literal.
+fn scaled_products(program: &Program, body: &Body, before: &[Machine]) -> FxHashSet<InstructionId> {
+    let instructions = &body.code.instructions;
+    if can_tell_lines(program, before) {
+        let is_scaled = |&at: &InstructionId| {
+            let line = instructions[at].line;
+            let mut units = before.iter().flat_map(|it| it.units_with_arithmetic(line));
+            units.any(|it| it.scalings.contains_key(&line))
+        };
+        return (0..instructions.len()).filter(is_scaled).collect();
     }
+    let is_literal = is_literal(body);
     let source = |mut at: InstructionId, mut index: usize| loop {
-        let register = instructions[at].operands.get(index)?.register();
-        let Some(Value::Assigned(writer, _)) = register.map(|it| body.flow.value_before(at, it))
-        else {
-            return Some((at, index));
+        let register = instructions[at].operands.get(index)?.register()?;
+        let Value::Assigned(writer, _) = body.flow.value_before(at, register) else {
+            return None;
         };
         (at, index) = (writer, 1);
         if !matches!(instructions[at].opcode.name(), "mov" | "neg" | "abs") {
-            return Some((at, 0));
+            return Some(at);
         }
     };
-    let is_scale = |(at, index): (InstructionId, usize)| {
-        let text = body.code.operand_text(&instructions[at], index);
-        let factor = match text.to_ascii_lowercase().strip_prefix("0f") {
-            Some(digits) => u32::from_str_radix(digits, 16).ok().map(f32::from_bits),
-            None => text.parse().ok(),
-        };
-        factor.is_some_and(|it| SCALES.contains(&it.abs().into()))
+    let is_scaling = |&at: &InstructionId| {
+        let is_fixed = |it: &Operand| it.registers().all(|it| is_literal[it.index()]);
+        matches!(instructions[at].opcode.name(), "mul" | "div")
+            && instructions[at].sources().iter().any(is_fixed)
     };
-    let product = match (source(at, 1)?, source(at, 2)?) {
-        ((product, 0), factor) | (factor, (product, 0)) if is_scale(factor) => product,
-        _ => return None,
-    };
-    let has_code = |at: InstructionId| {
-        let line = instructions[at].line;
-        !before.is_empty()
-            && before
-                .iter()
-                .all(|it| it.units_with_arithmetic(line).next().is_some())
-    };
-    (is_product(&instructions[product]) && !(has_code(at) && has_code(product))).then_some(product)
+    let scalings = (0..instructions.len()).filter(is_scaling);
+    (scalings
+        .flat_map(|at| [source(at, 1), source(at, 2)])
+        .flatten())
+    .collect()
 }

@@ -4,13 +4,14 @@
 //! so only where it sees the one instruction feed the other. A rewrite must neither show nor hide that.
 
 use cbank_analysis::Body;
-use cbank_ptx::{Instruction, InstructionId, Operand, Register, Space, Term, Value};
+use cbank_ptx::{Instruction, InstructionId, Operand, Register, Space, Value};
 use rustc_hash::FxHashSet;
 
 use crate::assembler::machine::Operation;
+use crate::validate::literal::{literal, may_be_one};
 
 /// The factors by which a multiplication can scale its own result: the powers of two from 1/8 to 8.
-pub(crate) const SCALES: [f64; 6] = [0.125, 0.25, 0.5, 2.0, 4.0, 8.0];
+const SCALES: [f64; 6] = [0.125, 0.25, 0.5, 2.0, 4.0, 8.0];
 
 /// A value with more definitions than this counts as carried around a loop.
 const MOST_DEFINITIONS: usize = 256;
@@ -71,39 +72,6 @@ pub(crate) fn find(body: &Body) -> Vec<Pair> {
     seconds.into_iter().filter_map(pair).collect()
 }
 
-/// The literal that an operand holds. One whose bits are not read here is a NaN, which passes for any.
-pub(crate) fn literal(body: &Body, mut at: InstructionId, mut index: usize) -> Option<f64> {
-    loop {
-        let instruction = &body.code.instructions[at];
-        match instruction.operands.get(index)?.terms().next()? {
-            Term::Register(register) => {
-                let Value::Assigned(writer, _) = body.flow.value_before(at, register) else {
-                    return None;
-                };
-                matches!(body.code.instructions[writer].opcode.name(), "mov" | "cvt")
-                    .then_some(())?;
-                (at, index) = (writer, 1);
-            }
-            Term::Integer(0) => return Some(0.0),
-            Term::Integer(bits) if instruction.opcode.has("b32") => {
-                return Some(f32::from_bits(bits as u32).into());
-            }
-            Term::Integer(_) => return Some(f64::NAN),
-            Term::Float => {
-                let text = body
-                    .code
-                    .operand_text(instruction, index)
-                    .to_ascii_lowercase();
-                let bits = |prefix| u64::from_str_radix(text.strip_prefix(prefix)?, 16).ok();
-                let single = bits("0f").map(|it| f32::from_bits(it as u32).into());
-                let number = single.or(bits("0d").map(f64::from_bits));
-                return Some(number.or(text.parse().ok()).unwrap_or(f64::NAN));
-            }
-            _ => return None,
-        }
-    }
-}
-
 /// For an instruction with one literal among its first two sources, the other's position and the literal.
 fn beside_literal(body: &Body, at: InstructionId) -> Option<(usize, f64)> {
     match [1, 2].map(|it| literal(body, at, it)) {
@@ -147,7 +115,7 @@ fn as_second(body: &Body, at: InstructionId) -> Option<(usize, Facts, Option<Ope
         }
         "mul" if instruction.opcode.has("f32") => {
             let (operand, factor) = beside_literal(body, at)?;
-            let is_scale = factor.abs() == 1.0 || SCALES.contains(&factor.abs());
+            let is_scale = may_be_one(factor) || SCALES.contains(&factor.abs());
             (
                 is_scale.then_some(operand)?,
                 SCALABLE,

@@ -8,7 +8,7 @@ use cbank_ptx::{Instruction, InstructionId, Operand, Term, Value};
 
 use crate::assembler::machine::{Arithmetic, Machine};
 use crate::emit::pins::{Pin, Product};
-use crate::validate::pairs::literal;
+use crate::validate::literal::{literal, may_be_one};
 
 /// How many instructions are looked at to tell where a factor comes from.
 const MOST_STEPS: usize = 32;
@@ -149,9 +149,9 @@ fn may_pass_on_a_product(body: &Body, at: InstructionId) -> bool {
         let mut terms = it.sources().iter().flat_map(Operand::terms);
         !it.is_pure() || terms.any(|it| matches!(it, Term::Name(_)))
     };
-    let may_be_one = |index| match literal(body, at, index) {
-        Some(number) => number.abs() == 1.0 || number.is_nan(),
+    let is_unit = |index| match literal(body, at, index) {
+        Some(number) => may_be_one(number),
         None => !comes_from(index, &is_data, &|_| true),
     };
-    (is_product(1) && may_be_one(2)) || (is_product(2) && may_be_one(1))
+    (is_product(1) && is_unit(2)) || (is_product(2) && is_unit(1))
 }

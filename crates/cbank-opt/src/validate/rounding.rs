@@ -44,13 +44,15 @@ impl<'p, 'a> Rounding<'p, 'a> {
         self.splits.get(&function)?;
         let body = self.program.find_body(function)?;
         let pairs = self.pairs[function].get_or_init(|| pairs::find(body));
-        pairs.iter().find_map(|pair| {
+        let of_pairs = pairs.iter().find_map(|pair| {
             let line = body.code.instructions[pair.at].line;
             let is_back = units.zip(pair.evidence).is_some_and(|(units, operation)| {
                 units.map(|it| it.operations.contains(&(line, operation))) == [false, true]
             });
-            (is_back || pair.link == Link::Carried).then_some(Harm::Merging { line })
-        })
+            (is_back || pair.link == Link::Carried).then_some(line)
+        });
+        let line = of_pairs.or_else(|| scaled_unlike(body, units?))?;
+        Some(Harm::Merging { line })
     }
 
     pub fn sums(&self, function: FunctionId) -> &Sums {
@@ -64,7 +66,7 @@ impl<'p, 'a> Rounding<'p, 'a> {
     /// Pins what can be pinned in the changed functions. The rewrite that is compared must apply the pins.
     pub fn pin(&mut self, before: &[Machine]) -> Pins {
         let mut pins = Pins::new();
-        if before.iter().all(|it| it.has_lines) && !self.program.module.has_line_markers {
+        if can_tell_lines(self.program, before) {
             for &id in self.splits.keys() {
                 self.sums(id);
                 let sums = self.sums[id].get_mut().expect("they were just found");
@@ -74,6 +76,22 @@ impl<'p, 'a> Rounding<'p, 'a> {
         pins.retain(|_, it| !it.is_empty());
         pins
     }
+}
+
+/// Whether there is machine code that shows what each line of the input became.
+pub(crate) fn can_tell_lines(program: &Program, before: &[Machine]) -> bool {
+    !before.is_empty() && before.iter().all(|it| it.has_lines) && !program.module.has_line_markers
+}
+
+/// The first line of which the two builds scale another share of the copies. ptxas takes a later factor of 1/8
+/// to 8 into a product, which then cannot overflow or underflow in between. The factor may come from unrolling.
+fn scaled_unlike(body: &Body, units: [&Unit; 2]) -> Option<u32> {
+    let mut lines = body.code.instructions.iter().map(|it| it.line);
+    lines.find(|line| {
+        let [was, is] = units.map(|it| it.scalings.get(line).copied().unwrap_or(0));
+        let [had, has] = units.map(|it| it.arithmetic.get(line).map_or(0, Vec::len));
+        was * has != is * had
+    })
 }
 
 /// The sums of one function that ptxas is free to fuse.

@@ -105,6 +105,8 @@ fn a_product_that_ptxas_multiplies_by_one_stops_the_fold_and_is_not_pinned_to_th
     for one in [
         "lg2.approx.ftz.f32 %f1, 0f3F000000;",
         "mul.f32 %f1, 0f3F800000, 0f3F800000;",
+        "cvt.rmi.f32.f32 %f1, 0f3FC00000;",
+        "mov.b32 %r3, 1; cvt.rn.f32.s32 %f1, %r3;",
     ] {
         let ptx = kernel(&format!(
             "{one}\nmul.f32 %f3, %f4, %f2;\nmul.f32 %f5, %f3, %f1;\n{read}\nadd.f32 %f0, %f2, %f5; st.global.u32 [%rd0+4], %v;"
@@ -112,6 +114,38 @@ fn a_product_that_ptxas_multiplies_by_one_stops_the_fold_and_is_not_pinned_to_th
         assert!(refusal(&checked(&ptx, &folding(&["param1=1"]))).contains("might merge"));
         assert!(!checked(&ptx, &options("global")).ptx.contains("fma.rn"));
     }
+}
+
+#[test]
+fn a_product_that_ptxas_scales_is_scaled_in_the_folded_body_too() {
+    let factors = [
+        "mov.f32 %f1, 0f40800000;",
+        "add.f32 %f1, 0f40000000, 0f40000000;",
+        "cvt.rmi.f32.f32 %f1, 0f40900000;",
+        "cvt.rn.f32.s32 %f1, 4;",
+    ];
+    for factor in factors {
+        for (scaling, text) in [("mul.rn", "FMUL.M4"), ("div.approx", "FMUL.D4")] {
+            let body = format!("{factor}\nmul.f32 %f3, %f4, %f2;\n{scaling}.f32 %f0, %f3, %f1;");
+            assert_eq!(before_and_after(&body, text), [1, 2], "{body}");
+            let unvalidated = optimize_unvalidated(&kernel(&body), &folding(&["param1=1"]));
+            let (code, _) = assemble(&unvalidated.unwrap().ptx);
+            assert_eq!(code.matches(text).count(), 2, "{body}");
+        }
+    }
+}
+
+#[test]
+fn a_counter_that_scales_a_product_once_ptxas_unrolls_stops_the_fold() {
+    let ptx = kernel(
+        "mov.u32 %r3, 1; mov.f32 %f0, 0f00000000;
+        again: ld.volatile.global.f32 %f4, [%rd0+4]; cvt.rn.f32.u32 %f1, %r3;
+        mul.f32 %f3, %f4, %f2;
+        mul.rn.f32 %f5, %f3, %f1;
+        max.f32 %f0, %f0, %f5; add.u32 %r3, %r3, 1; setp.le.u32 %p2, %r3, 4; @%p2 bra again;",
+    );
+    assert!(assemble(&ptx).0.contains("FMUL.M4"));
+    assert!(refusal(&checked(&ptx, &folding(&["param1=1"]))).contains("might merge"));
 }
 
 fn repeated(pragma: &str, read: &str) -> String {
