@@ -202,6 +202,8 @@ fn compare_module(batch: &Batch, gpu: &Gpu, findings: &mut Vec<Finding>) -> Resu
         let may_be_miscompiled = kernel.off_bank_kind().is_some_and(|it| {
             (it.home, it.write) == (Home::ParameterCopy, Some(Write::StoredPointer))
         });
+        // After recursion, it may keep a loop's counter in a register that parts of the warp share.
+        let may_be_miscompiled = may_be_miscompiled || kernel.recurses;
         findings.extend(failure.take_if(|_| kernel.strays.is_empty() && !may_be_miscompiled));
         tested.push(Tested {
             strays: kernel.strays.clone(),
