@@ -25,10 +25,13 @@ pub struct Proposals {
 }
 
 pub fn propose(samples: &[Sample], benefits: &BTreeMap<Source, Benefit>) -> Proposals {
-    let only = |bodies: &[Fold], least: Benefit| {
+    let only = |bodies: &[Fold], least: Option<Benefit>, aligns: bool| {
         let mut kept: Vec<Fold> = Vec::new();
         for mut body in bodies.iter().cloned() {
-            body.retain(|source, _| benefits[source] >= least);
+            body.retain(|source, value| match value {
+                Value::Aligned => aligns,
+                _ => least.is_some_and(|it| benefits[source] >= it),
+            });
             if !body.is_empty() && !kept.contains(&body) {
                 kept.push(body);
             }
@@ -39,15 +42,17 @@ pub fn propose(samples: &[Sample], benefits: &BTreeMap<Source, Benefit>) -> Prop
     };
     let bodies = bodies(samples, benefits);
     let single = Vec::from_iter(common(bodies.iter()));
+    let [divisors, steering, all] =
+        [Benefit::Division, Benefit::Branch, Benefit::Arithmetic].map(Some);
     let mut proposals = Proposals {
         first: vec![
-            only(&bodies, Benefit::Branch),
-            only(&bodies, Benefit::Arithmetic),
+            only(&bodies, steering, false),
+            only(&bodies, all, false),
+            only(&single, None, true),
+            only(&bodies, steering, true),
+            only(&bodies, all, true),
         ],
-        modest: vec![
-            only(&bodies, Benefit::Division),
-            only(&single, Benefit::Arithmetic),
-        ],
+        modest: vec![only(&bodies, divisors, false), only(&single, all, false)],
     };
     let mut seen = BTreeSet::from([Vec::new()]);
     proposals.first.retain(|it| seen.insert(it.clone()));
@@ -135,6 +140,18 @@ mod tests {
             proposed(&launches),
             [["d7n4 d3n4", "d7n4x6 d3n4x5"], ["d7 d3", "n4"]]
         );
+    }
+
+    #[test]
+    fn alignment_is_tried_alone_and_with_each_set_of_values() {
+        let sources = ["n", "p", "x"].map(|it| it.parse::<Source>().unwrap());
+        let values = [Value::from(4), Value::Aligned, Value::from(5)];
+        let benefits = [Benefit::LoopBound, Benefit::Arithmetic, Benefit::Arithmetic];
+        let sample = (sources.iter().cloned().zip(values).collect(), 1.0);
+        let proposals = propose(&[sample], &sources.into_iter().zip(benefits).collect());
+        let names = |bodies: &Vec<Fold>| String::from_iter(bodies[0].keys().map(Source::to_string));
+        let first = Vec::from_iter(proposals.first.iter().map(names));
+        assert_eq!(first, ["n", "nx", "p", "np", "npx"]);
     }
 
     #[test]

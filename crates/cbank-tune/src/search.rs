@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use cbank_opt::tuning::{Fold, KernelChoice, Launch, MOST_REGISTERS};
+use cbank_opt::tuning::{Fold, KernelChoice, Launch, MOST_REGISTERS, Source, Value};
 use cbank_opt::{Place, Placement};
 
 use crate::fingerprint::Fingerprint;
@@ -37,6 +37,17 @@ pub struct Candidate {
     unroll: bool,
 }
 
+impl Candidate {
+    /// Leaves out each pointer whose alignment its code does not rely on.
+    pub fn trim(&mut self, code: &Fingerprint) {
+        let is_used = |source: &Source| code.folds.iter().any(|it| it.contains_key(source));
+        for fold in &mut self.folds {
+            fold.retain(|source, value| *value != Value::Aligned || is_used(source));
+        }
+        self.folds.retain(|it| !it.is_empty());
+    }
+}
+
 enum Step {
     Default,
     All {
@@ -57,6 +68,8 @@ enum Step {
     },
     /// The best fold, or else this one, with every loop free to unroll.
     Unroll(Vec<Fold>),
+    /// Unrolling can bring neighbouring accesses together, and it takes all values to show that they are.
+    UnrollAligned(Vec<Fold>),
     /// Folded values change which reads are indexed, and how often they run.
     AllIfFolded(Place),
     /// A placement that won later may have taken the fold's gain.
@@ -165,6 +178,7 @@ impl Search {
                 }
                 candidate.unroll = true;
             }
+            Step::UnrollAligned(bodies) => (candidate.folds, candidate.unroll) = (bodies, true),
             Step::AllIfFolded(place) if is_folded => {
                 candidate.places = vec![place; self.slots.len()]
             }
@@ -347,10 +361,13 @@ fn steps(slot_count: usize, folds: Proposals, launches: &[Launch]) -> VecDeque<S
         steps.extend(counts.map(|registers| Step::FewerWarps { registers }));
     }
     let unroll = folds.first.first().cloned().map(Step::Unroll);
+    let aligns = |bodies: &&Vec<Fold>| bodies.iter().flatten().any(|it| *it.1 == Value::Aligned);
+    let unroll_aligned = folds.first.last().filter(aligns).cloned();
     for (proposals, is_modest) in [(folds.first, false), (folds.modest, true)] {
         steps.extend((proposals.into_iter()).map(|bodies| Step::Fold { bodies, is_modest }));
     }
     steps.extend(unroll);
+    steps.extend(unroll_aligned.map(Step::UnrollAligned));
     if slot_count > 0 {
         steps.extend([UNTOUCHED, Place::Safe].map(Step::AllIfFolded));
         // With one slot, the steps that treat all alike have covered these.

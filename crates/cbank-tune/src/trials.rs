@@ -181,8 +181,9 @@ fn next_batch(searches: &mut [Search], laboratory: &impl Laboratory) -> Result<B
             (search.kernel.clone(), search.choice(candidate.clone()))
         };
         let mut codes = laboratory.preview(&proposed.iter().map(choice).collect())?;
-        for (index, candidate) in proposed {
+        for (index, mut candidate) in proposed {
             let code = codes.remove(&searches[index].kernel).unwrap_or_default();
+            candidate.trim(&code);
             if searches[index].is_new(&candidate, &code) {
                 batch.insert(index, (candidate, code));
             }

@@ -48,7 +48,12 @@ impl Probe {
             }
         }
         let bits = u64::from_le_bytes(bytes);
-        (self.ty != Type::Int64 || !ADDRESSES.contains(&bits)).then_some(bits)
+        match self.ty {
+            // All aligned pointers count as one value.
+            Type::Pointer => self.ty.can_fold(bits).then_some(0),
+            Type::Int64 if ADDRESSES.contains(&bits) => None,
+            _ => Some(bits),
+        }
     }
 }
 

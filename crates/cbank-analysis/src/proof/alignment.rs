@@ -1,6 +1,8 @@
-//! Proves the lowest bits of an address's offset in its table, through loops too.
+//! Proves the lowest bits of an address, or of its offset in its table, through loops too.
 
-use cbank_ptx::{Instruction, InstructionId, Operand, Term};
+use std::collections::BTreeSet;
+
+use cbank_ptx::{Instruction, InstructionId, Operand, Register, Space, Term};
 
 use super::fixpoint::{Analysis, Facts};
 use super::origin::is_plain_integer_arithmetic;
@@ -53,21 +55,47 @@ impl Known {
     }
 }
 
+/// What counts as having only zeros there.
+enum Zeros<'p, 'a> {
+    Objects(View<'p, 'a>),
+    ResultsOf(BTreeSet<InstructionId>),
+}
+
 pub struct LowBits<'p, 'a> {
-    view: View<'p, 'a>,
+    body: &'p Body<'a>,
+    zeros: Zeros<'p, 'a>,
     facts: Facts<Known>,
 }
 
 impl<'p, 'a> LowBits<'p, 'a> {
+    /// For offsets: an object's address counts as 0.
     pub fn new(view: View<'p, 'a>) -> Self {
-        let facts = Facts::default();
-        Self { view, facts }
+        Self {
+            body: view.body,
+            zeros: Zeros::Objects(view),
+            facts: Facts::default(),
+        }
+    }
+
+    /// For global addresses themselves, given that these instructions write multiples of 16.
+    pub fn absolute(body: &'p Body<'a>, aligned: BTreeSet<InstructionId>) -> Self {
+        Self {
+            body,
+            zeros: Zeros::ResultsOf(aligned),
+            facts: Facts::default(),
+        }
+    }
+
+    /// The largest power of two up to 16 by which a register always leaves the same remainder, and that remainder.
+    pub fn remainder(&mut self, at: InstructionId, register: Register) -> (u64, u64) {
+        let known = self.fact(self.body.flow.value_before(at, register));
+        (1 << known.count, known.bits)
     }
 
     /// Where a load starts within a piece of its table, if that is the same each time. The pieces
     /// have this size, a power of two, and the load's origin must be that one table.
     pub fn position(&mut self, load: &Load, piece: u64) -> Option<u64> {
-        let flow = &self.view.body.flow;
+        let flow = &self.body.flow;
         let base = match load.register() {
             Some(base) => self.fact(flow.value_before(load.instruction, base)),
             None => Known::exactly(0),
@@ -78,7 +106,7 @@ impl<'p, 'a> LowBits<'p, 'a> {
 
     /// Whether these bits are zero in one of an instruction's sources. An object's address counts as 0.
     pub fn are_clear(&mut self, at: InstructionId, source: &Operand, bits: u64) -> bool {
-        let flow = &self.view.body.flow;
+        let flow = &self.body.flow;
         let known = source
             .register()
             .map(|it| self.fact(flow.value_before(at, it)));
@@ -86,7 +114,10 @@ impl<'p, 'a> LowBits<'p, 'a> {
     }
 
     fn operand(&self, id: InstructionId, operand: &Operand) -> Option<Known> {
-        let is_object = |symbol| self.view.object(symbol).is_some();
+        let is_object = |symbol| match &self.zeros {
+            Zeros::Objects(view) => view.object(symbol).is_some(),
+            Zeros::ResultsOf(_) => false,
+        };
         match *operand {
             Operand::Plain(Term::Register(register)) => {
                 self.facts[&self.body().flow.value_before(id, register)]
@@ -104,7 +135,7 @@ impl Analysis for LowBits<'_, '_> {
     const INITIAL: Known = Known::NOTHING;
 
     fn body(&self) -> &Body<'_> {
-        self.view.body
+        self.body
     }
 
     fn facts(&self) -> &Facts<Known> {
@@ -121,11 +152,21 @@ impl Analysis for LowBits<'_, '_> {
             name,
             "mov" | "cvt" | "add" | "sub" | "mul" | "mad" | "shl" | "and" | "or" | "selp"
         ) && is_plain_integer_arithmetic(instruction)
-            || self.view.converts_global(instruction)
+            || match &self.zeros {
+                Zeros::Objects(view) => view.converts_global(instruction),
+                Zeros::ResultsOf(_) => {
+                    name == "cvta"
+                        && instruction.is_known()
+                        && instruction.opcode.space() == Some(Space::Global)
+                }
+            }
     }
 
     fn result(&self, id: InstructionId) -> Option<Known> {
         let instruction = &self.body().code.instructions[id];
+        if matches!(&self.zeros, Zeros::ResultsOf(aligned) if aligned.contains(&id)) {
+            return Some(Known::exactly(0));
+        }
         if !self.reads_sources(instruction) {
             return Some(Known::NOTHING);
         }

@@ -91,6 +91,7 @@ pub fn inline(fold: &Fold) -> InlineTable {
 fn number(value: Value) -> toml_edit::Value {
     let text = value.to_string();
     let plain = match value {
+        Value::Aligned => None,
         Value::Integer(number) => i64::try_from(number).ok().map(Into::into),
         Value::Float32(bits) => (text.strip_suffix('f'))
             .and_then(|digits| digits.parse::<f64>().ok())

@@ -12,6 +12,7 @@ use crate::fold::known::Binding;
 use crate::fold::propagate::literal;
 use crate::fold::slot::Slot;
 use crate::fold::versions::Version;
+use crate::options::fold::value::ALIGNMENT;
 
 /// How many words are looked at before the first branch, where there are many more.
 const EARLY_WORDS: usize = 2;
@@ -95,8 +96,26 @@ impl<'g> Guards<'g> {
                 literal(bits, width)
             );
         }
+        self.test_alignment(&mut code, version);
         emit!(code, "@%cbank_unlike bra.uni {}; }}", label_after(version));
         code
+    }
+
+    fn test_alignment(&self, code: &mut Lines, version: &Version) {
+        let pointers = version.body.as_ref().map_or(&[][..], |it| &it.aligned);
+        if pointers.is_empty() {
+            return;
+        }
+        emit!(code, ".reg .b32 %cbank_low; mov.b32 %cbank_low, 0;");
+        for &pointer in pointers {
+            self.load(code, pointer, 4);
+            emit!(code, "or.b32 %cbank_low, %cbank_low, %cbank_has32;");
+        }
+        emit!(code, "and.b32 %cbank_low, %cbank_low, {};", ALIGNMENT - 1);
+        emit!(
+            code,
+            "setp.ne.or.b32 %cbank_unlike, %cbank_low, 0, %cbank_unlike;"
+        );
     }
 
     fn leave_early(&self, code: &mut Lines, past: &Version) {

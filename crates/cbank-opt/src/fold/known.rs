@@ -102,17 +102,7 @@ impl Inputs for DraftInputs<'_> {
     }
 
     fn byte(&self, variable: (Symbol, Space), offset: i64) -> Option<u8> {
-        let ([module, draft], offset) = (self.modules, offset.try_into().ok()?);
-        let slot = match variable {
-            (Symbol::Param(index), Space::Param) => Slot::Parameter { index, offset },
-            (Symbol::Variable(own), Space::Const) => {
-                match module.lookup(draft.variables[own as usize].name)? {
-                    Symbol::Variable(variable) => Slot::Constant { variable, offset },
-                    _ => return None,
-                }
-            }
-            _ => return None,
-        };
+        let slot = Slot::in_draft(self.modules, variable, offset)?;
         self.known.bytes.get(&slot).copied()
     }
 }

@@ -119,7 +119,9 @@ pub(super) fn bind(
     };
     let ty = match reads.get(&slot) {
         _ if largest.is_some() => Type::Int32,
-        Some(read) if read.is_pointer() => return Err(Misfit::Pointer),
+        Some(read) if read.is_pointer() && (value != Value::Aligned || !read.is_listed()) => {
+            return Err(Misfit::Pointer);
+        }
         Some(read) => read.ty(),
         None => return Err(Misfit::NotRead),
     };

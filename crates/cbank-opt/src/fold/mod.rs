@@ -12,6 +12,7 @@ pub(crate) mod sources;
 pub(crate) mod uses;
 
 // The steps that make a folded body, and what they work on:
+mod align;
 mod delicate;
 mod divide;
 mod draft;
@@ -113,11 +114,11 @@ pub(crate) fn run(module: &Module, job: &mut Job) -> Result<Option<String>, Erro
     let mut validator = Validator::new(program, job);
     validator.limits_all = !options.only_assembled;
     loop {
+        make_bodies(program, &mut kernels, &mut finder, &before, &mut job.plan)?;
         kernels.retain(|_, it| !it.versions.is_empty());
         if kernels.is_empty() {
             return Ok(None);
         }
-        make_bodies(program, &mut kernels, &mut finder, &before, &mut job.plan)?;
         if let Some(baseline) = &mut job.baseline {
             balance::rebalance(program, &mut kernels, baseline);
         }
@@ -169,9 +170,12 @@ fn make_bodies<'p>(
                 freedom: kernel.freedom,
                 prefix: format!("__cbank_folded{}", version.entry),
             };
-            let body = version.body.insert(specializer.body(&version.bindings)?);
-            plan.folds[version.entry].outcome = Ok(body.effects);
+            let body = specializer.body(&version.bindings, &version.pointers)?;
+            version.take_body(body, program.module, plan);
         }
+        kernel
+            .versions
+            .retain(|it| plan.folds[it.entry].outcome.is_ok());
     }
     Ok(())
 }

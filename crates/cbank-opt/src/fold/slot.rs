@@ -1,7 +1,7 @@
 //! A source, resolved in one module.
 
 use cbank_binary::demangle;
-use cbank_ptx::Module;
+use cbank_ptx::{Module, Space, Symbol};
 
 use crate::options::fold::source::{Axis, Source};
 
@@ -15,6 +15,25 @@ pub(super) enum Slot {
 }
 
 impl Slot {
+    /// The slot of the first module that a load finds in the second, which is a draft of one of its functions.
+    pub fn in_draft(
+        [module, draft]: [&Module; 2],
+        variable: (Symbol, Space),
+        offset: i64,
+    ) -> Option<Self> {
+        let offset = offset.try_into().ok()?;
+        match variable {
+            (Symbol::Param(index), Space::Param) => Some(Self::Parameter { index, offset }),
+            (Symbol::Variable(own), Space::Const) => {
+                match module.lookup(draft.variables[own as usize].name)? {
+                    Symbol::Variable(variable) => Some(Self::Constant { variable, offset }),
+                    _ => None,
+                }
+            }
+            _ => None,
+        }
+    }
+
     /// The slot that a special register stands for.
     pub fn of_register(name: &str) -> Option<Self> {
         match name.split_once('.')? {

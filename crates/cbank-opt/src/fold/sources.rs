@@ -33,7 +33,7 @@ pub struct Foldable {
     pub benefit: Benefit,
 }
 
-/// What can be folded into each kernel of a module, by the kernel's name in the PTX. Pointers are left out.
+/// What can be folded into each kernel of a module, by the kernel's name in the PTX.
 pub fn foldable(ptx: &str) -> Result<BTreeMap<String, Vec<Foldable>>, Error> {
     let module = &Module::parse(ptx)?;
     let program = &Program::whole(module)?;
@@ -43,15 +43,18 @@ pub fn foldable(ptx: &str) -> Result<BTreeMap<String, Vec<Foldable>>, Error> {
         .filter(|it| program.function(it.0).is_kernel);
     let list = |(id, _)| {
         let reads = finder.reads(id);
-        let numbers = reads.iter().filter(|(_, read)| !read.is_pointer());
+        let listed = reads.iter().filter(|(_, read)| read.is_listed());
         let describe = |(&slot, read): (&Slot, &Read)| Foldable {
             source: slot.source(module),
             symbol: slot.symbol(module).map(str::to_owned),
             ty: read.ty(),
-            benefit: read.used.benefit,
+            benefit: match read.is_pointer() {
+                true => Benefit::Arithmetic,
+                false => read.used.benefit,
+            },
         };
         let name = program.function(id).name.to_owned();
-        (name, numbers.map(describe).collect())
+        (name, listed.map(describe).collect())
     };
     Ok(kernels.map(list).collect())
 }
@@ -69,8 +72,14 @@ impl Read {
         self.used.is_pointer
     }
 
+    /// Only a pointer of 64 bits can be aligned.
+    pub fn is_listed(&self) -> bool {
+        !self.is_pointer() || self.bytes == 8
+    }
+
     pub fn ty(&self) -> Type {
         match (self.bytes, self.used.is_float) {
+            _ if self.is_pointer() => Type::Pointer,
             (1, _) => Type::Int8,
             (2, _) => Type::Int16,
             (4, false) => Type::Int32,

@@ -6,6 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::assembler::machine::Machine;
 use crate::error::Error;
+use crate::fold::align::align;
 use crate::fold::calls::arguments;
 use crate::fold::delicate::Hiding;
 use crate::fold::divide::reduce_divisions;
@@ -42,6 +43,8 @@ pub(super) struct FoldedBody {
     pub code: Spliced,
     pub callees: Vec<FoldedCallee>,
     pub effects: FoldEffects,
+    /// The pointers that it takes to be aligned.
+    pub aligned: Vec<Slot>,
 }
 
 pub(super) struct FoldedCallee {
@@ -68,12 +71,15 @@ struct Progress {
     copied: Vec<(FunctionId, Known)>,
     callees: Vec<FoldedCallee>,
     can_copy: FxHashMap<FunctionId, bool>,
+    /// The kernel's pointers that are aligned. Once its body is made, only those that it relies on.
+    pointers: Vec<Slot>,
 }
 
 impl<'p> Specializer<'_, 'p> {
-    pub fn body(mut self, bindings: &[Binding]) -> Result<FoldedBody, Error> {
+    pub fn body(mut self, bindings: &[Binding], pointers: &[Slot]) -> Result<FoldedBody, Error> {
         let (mut known, mut progress) = (Known::default(), Progress::default());
         bindings.iter().for_each(|&it| known.bind(it));
+        progress.pointers.extend(pointers);
 
         let indices = EarlyIndices::find(self.program.body(self.kernel));
         let code = self.fold(self.kernel, &known, &mut progress, |stage, mut edits| {
@@ -93,6 +99,7 @@ impl<'p> Specializer<'_, 'p> {
             code,
             callees: progress.callees,
             effects: progress.effects,
+            aligned: progress.pointers,
         })
     }
 
@@ -130,6 +137,13 @@ impl<'p> Specializer<'_, 'p> {
             unroller.release(stage, edits);
             reduce_divisions(stage, edits)
         })?;
+        if id == self.kernel && !progress.pointers.is_empty() {
+            let aligned = draft.edit(known, |stage, edits| {
+                align(stage, self.program.module, &progress.pointers, edits)
+            })?;
+            (progress.pointers, progress.effects.aligned_accesses) =
+                (aligned.pointers, aligned.accesses);
+        }
         progress.effects.loops += unroller.counted.len() as u32;
         progress.effects.released_loops += unroller.released.len() as u32;
         draft.read(known, |stage| {

@@ -3,14 +3,17 @@
 use std::cmp::Reverse;
 
 use cbank_analysis::{FunctionId, Program};
+use cbank_ptx::Module;
 
 use crate::fold::known::Binding;
 use crate::fold::legality;
+use crate::fold::slot::Slot;
 use crate::fold::sources::Reads;
 use crate::fold::specialize::{FoldedBody, Freedom};
 use crate::fold::unroll::Unrolling;
 use crate::options::fold::Fold;
-use crate::options::fold::value::Value;
+use crate::options::fold::source::Source;
+use crate::options::fold::value::{Type, Value};
 use crate::plan::fold::{FoldEffects, FoldRefusal, PlannedFold, Unfolded};
 use crate::plan::note::{Note, Remark};
 use crate::plan::reason::Harm;
@@ -26,8 +29,30 @@ pub(super) struct Version {
     pub index: usize,
     /// Those that are likeliest to differ in another launch come first.
     pub bindings: Vec<Binding>,
+    /// The pointers that it may take to be aligned.
+    pub pointers: Vec<Slot>,
+    /// All of both, as the plan lists them.
+    values: Vec<(Source, Value)>,
     /// Absent until it has been made with the kernel's present freedom.
     pub body: Option<FoldedBody>,
+}
+
+impl Version {
+    /// Enters in the plan what the body did. A pointer that it does not rely on needs no test.
+    pub fn take_body(&mut self, body: FoldedBody, module: &Module, plan: &mut Plan) {
+        let tested = Vec::from_iter(body.aligned.iter().map(|it| it.source(module)));
+        let is_tested = |it: &&(Source, Value)| it.1 != Value::Aligned || tested.contains(&it.0);
+        let values = Vec::from_iter(self.values.iter().filter(is_tested).cloned());
+        let planned = &mut plan.folds[self.entry];
+        (planned.values, planned.outcome) = match values.is_empty() {
+            true => (
+                self.values.clone(),
+                Err(FoldRefusal(Unfolded::NothingMerges)),
+            ),
+            false => (values, Ok(body.effects)),
+        };
+        self.body = Some(body);
+    }
 }
 
 pub(super) struct FoldedKernel {
@@ -67,11 +92,14 @@ pub(super) fn choose_versions(
     let name = kernel.0.function(kernel.1).name;
     let mut versions: Vec<Version> = Vec::new();
     for (index, fold) in folds.iter().enumerate() {
-        let (mut bindings, mut values) = (Vec::new(), Vec::new());
+        let (mut bindings, mut pointers, mut values) = (Vec::new(), Vec::new(), Vec::new());
         for (source, &value) in fold {
             match legality::bind(kernel, reads, (source, value)) {
                 Ok((binding, ty)) => {
-                    bindings.push((binding, ty.value(binding.bits)));
+                    match ty {
+                        Type::Pointer => pointers.push(binding.slot),
+                        _ => bindings.push((binding, ty.value(binding.bits))),
+                    }
                     values.push((source.clone(), ty.value(binding.bits)));
                 }
                 Err(misfit) => {
@@ -91,9 +119,9 @@ pub(super) fn choose_versions(
             _ => Reverse(0),
         });
         let bindings = Vec::from_iter(bindings.into_iter().map(|it| it.0));
-        let takes_all = |earlier: &Version| earlier.bindings.iter().all(|it| bindings.contains(it));
+        let takes_all = |earlier: &Version| earlier.values.iter().all(|it| values.contains(it));
         let outcome = match versions.len() {
-            _ if bindings.is_empty() => Err(Unfolded::NoValues),
+            _ if values.is_empty() => Err(Unfolded::NoValues),
             _ if versions.iter().any(takes_all) => Err(Unfolded::Shadowed),
             most @ MOST_BODIES => Err(Unfolded::TooMany { most }),
             _ => Ok(FoldEffects::default()),
@@ -103,6 +131,8 @@ pub(super) fn choose_versions(
             entry,
             index,
             bindings,
+            pointers,
+            values: values.clone(),
             body,
         }));
         plan.folds.push(PlannedFold {

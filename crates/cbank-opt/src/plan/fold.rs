@@ -18,6 +18,7 @@ pub struct PlannedFold {
     /// Its position among the kernel's folds.
     pub index: usize,
     /// The values that fit the kernel. Each of the others has a warning among the plan's notes.
+    /// A pointer whose alignment lets nothing merge is not listed, and not tested.
     pub values: Vec<(Source, Value)>,
     /// What the values did to the body, or why the kernel has no such body.
     pub outcome: Result<FoldEffects, FoldRefusal>,
@@ -37,6 +38,8 @@ pub struct FoldEffects {
     pub released_loops: u32,
     /// Functions whose local arrays are all in registers now.
     pub stack_frames: u32,
+    /// Loads and stores that [aligned](Value::Aligned) pointers let ptxas merge with their neighbours.
+    pub aligned_accesses: u32,
     /// Callees that got a copy for the values.
     pub callees: u32,
 }
@@ -48,6 +51,7 @@ pub struct FoldRefusal(pub(crate) Unfolded);
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Unfolded {
     NoValues,
+    NothingMerges,
     Shadowed,
     TooMany { most: usize },
     AlreadyRewritten,
@@ -97,6 +101,11 @@ impl fmt::Display for FoldEffects {
                 ["stack frame", "stack frames"],
                 "kept in registers",
             ),
+            (
+                self.aligned_accesses,
+                ["access", "accesses"],
+                "free to merge",
+            ),
             (self.callees, ["callee", "callees"], "copied"),
         ];
         let phrases = (counts.iter().filter(|it| it.0 > 0)).map(|(count, nouns, verb)| {
@@ -113,6 +122,9 @@ impl fmt::Display for FoldRefusal {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self.0 {
             Unfolded::NoValues => formatter.write_str("no value fits the kernel"),
+            Unfolded::NothingMerges => {
+                formatter.write_str("alignment lets no loads or stores merge")
+            }
             Unfolded::Shadowed => formatter.write_str("an earlier fold takes all its launches"),
             Unfolded::TooMany { most } => {
                 write!(formatter, "a kernel gets at most {most} folded bodies")
@@ -136,7 +148,7 @@ impl fmt::Display for Misfit {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::NotRead => formatter.write_str("the kernel reads no such value"),
-            Self::Pointer => formatter.write_str("it is a pointer"),
+            Self::Pointer => formatter.write_str("it is a pointer, which can only be `aligned`"),
             Self::Impossible => formatter.write_str("no launch has that size"),
             Self::OtherType(own) => write!(formatter, "it does not fit the kernel's {own}"),
         }

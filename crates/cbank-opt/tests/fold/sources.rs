@@ -20,14 +20,17 @@ const KERNEL: &str = "
     }";
 
 #[test]
-fn every_number_is_listed_with_what_it_would_buy_and_no_pointer_is() {
+fn every_value_is_listed_with_what_it_would_buy() {
     let kernels = foldable(&compile(KERNEL, &[])).unwrap();
     let listed = kernels.values().flatten();
     let listed =
         Vec::from_iter(listed.map(|it| format!("{} {:?} {:?}", it.source, it.ty, it.benefit)));
     let expected = [
+        "param0 Pointer Arithmetic",
         "param0+8 Int32 Division",
         "param0+12 Int16 Arithmetic",
+        "param1 Pointer Arithmetic",
+        "param2 Pointer Arithmetic",
         "param3 Int64 Arithmetic",
         "param4 Int32 LoopBound",
         "param5 Int8 Branch",
@@ -47,8 +50,12 @@ fn every_number_is_listed_with_what_it_would_buy_and_no_pointer_is() {
 fn a_value_that_does_not_fit_is_left_out_with_a_warning() {
     let ptx = compile(KERNEL, &[]);
     for (value, why) in [
-        ("param0=4096", "it is a pointer"),
-        ("param1=0", "it is a pointer"),
+        (
+            "param0=4096",
+            "it is a pointer, which can only be `aligned`",
+        ),
+        ("param1=0", "it is a pointer, which can only be `aligned`"),
+        ("param3=aligned", "does not fit the kernel's 64-bit integer"),
         ("param9=1", "reads no such value"),
         ("param0+10=1", "reads no such value"),
         ("gone=1", "reads no such value"),

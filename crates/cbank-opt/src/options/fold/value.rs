@@ -1,4 +1,4 @@
-//! A number that is folded, its type, and how it is written.
+//! A value that is folded, its type, and how it is written.
 
 use std::fmt;
 use std::str::FromStr;
@@ -6,6 +6,9 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, ErrorKind};
+
+/// What an [aligned](Value::Aligned) pointer is a multiple of: the size of the widest load.
+pub const ALIGNMENT: u64 = 16;
 
 /// The type in which a kernel reads a source. PTX does not say whether an integer is signed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -17,6 +20,8 @@ pub enum Type {
     Int64,
     Float32,
     Float64,
+    /// Its address is never folded, only its being [aligned](Value::Aligned).
+    Pointer,
 }
 
 impl Type {
@@ -26,16 +31,22 @@ impl Type {
             Self::Int8 => 1,
             Self::Int16 => 2,
             Self::Int32 | Self::Float32 => 4,
-            Self::Int64 | Self::Float64 => 8,
+            Self::Int64 | Self::Float64 | Self::Pointer => 8,
         }
     }
 
-    /// The value that the low bytes of `bits` hold. An integer is taken as signed.
+    /// Whether a fold can match a launch in which a source has these bits. Only a pointer can rule that out.
+    pub fn can_fold(self, bits: u64) -> bool {
+        self != Self::Pointer || bits.is_multiple_of(ALIGNMENT)
+    }
+
+    /// The value that the low bytes of `bits` hold. An integer is taken as signed, and a pointer as aligned.
     pub fn value(self, bits: u64) -> Value {
         let unused = 64 - 8 * self.bytes();
         match self {
             Self::Float32 => Value::Float32(bits as u32),
             Self::Float64 => Value::Float64(bits),
+            Self::Pointer => Value::Aligned,
             _ => Value::Integer(((bits << unused) as i64 >> unused).into()),
         }
     }
@@ -45,6 +56,8 @@ impl Type {
     pub fn bits(self, value: Value) -> Option<u64> {
         let width = 8 * self.bytes();
         match (self, value) {
+            (Self::Pointer, Value::Aligned) => Some(0),
+            (Self::Pointer, _) | (_, Value::Aligned) => None,
             (Self::Float32, Value::Float32(bits)) => Some(bits.into()),
             (Self::Float64, Value::Float64(bits)) => Some(bits),
             (Self::Float32, Value::Integer(number)) => Some((number as f32).to_bits().into()),
@@ -75,11 +88,12 @@ impl fmt::Display for Type {
             Self::Int64 => "64-bit integer",
             Self::Float32 => "float",
             Self::Float64 => "double",
+            Self::Pointer => "pointer",
         })
     }
 }
 
-/// A number. A float is held as its bits, so -0.0 is not 0.0 and a NaN equals itself.
+/// A number, or what is known of a pointer. A float is held as its bits, so -0.0 is not 0.0 and a NaN equals itself.
 ///
 /// It is written `-3`, `0xff`, `0.5f` (a `float`) or `0.5` (a `double`). Any float can also be written as
 /// its bits, as in PTX: `0f7FC00000` or `0d7FF0000000000000`. What `Display` writes parses to the same value.
@@ -92,6 +106,8 @@ pub enum Value {
     Float32(u32),
     /// The bits of a `double`.
     Float64(u64),
+    /// Any pointer that is a multiple of 16, as those of `cudaMalloc` are. It is written `aligned`.
+    Aligned,
 }
 
 impl From<i64> for Value {
@@ -129,6 +145,7 @@ impl TryFrom<String> for Value {
 impl fmt::Display for Value {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.pad(&match *self {
+            Self::Aligned => "aligned".to_owned(),
             Self::Integer(number) => number.to_string(),
             Self::Float32(bits) => match f32::from_bits(bits) {
                 number if number.is_finite() => format!("{number:?}f"),
@@ -152,6 +169,7 @@ impl FromStr for Value {
             u64::from_str_radix(digits, 16).ok().filter(|_| is_plain)
         };
         let value = match (text.split_at_checked(2), text.strip_suffix('f')) {
+            _ if text == "aligned" => Some(Self::Aligned),
             (Some(("0x", digits)), _) => hex(digits).map(|it| Self::Integer(it.into())),
             (Some(("0f", digits)), _) if digits.len() == 8 => {
                 hex(digits).map(|it| Self::Float32(it as u32))
@@ -166,7 +184,7 @@ impl FromStr for Value {
             _ => text.parse().ok().map(Self::Integer),
         };
         let expected = "expected a number such as 3, 0xff, 0.5f or 0.5, \
-                        or a float's bits such as 0f7FC00000";
+                        a float's bits such as 0f7FC00000, or `aligned` for a pointer";
         value.ok_or_else(|| Error::new(ErrorKind::BadOption, None, expected))
     }
 }
