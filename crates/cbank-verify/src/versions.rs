@@ -96,6 +96,10 @@ impl Versions {
             ("branches", effects().map(|it| it.branches as usize).sum()),
             ("loops", effects().map(|it| it.loops as usize).sum()),
             ("callees", effects().map(|it| it.callees as usize).sum()),
+            (
+                "aligned accesses",
+                effects().map(|it| it.aligned_accesses as usize).sum(),
+            ),
             ("reads moved", moved.count()),
             (
                 "rollbacks",
@@ -173,7 +177,8 @@ fn unlike(fold: &PlannedFold, kernel: &Kernel, listed: &[Foldable], launch: usiz
             .iter()
             .find(|it| it.source == *source)
             .map_or(Type::Int32, |it| it.ty);
-        kernel.bits_at(source, launch).map(|it| ty.value(it)) == Some(*value)
+        let bits = kernel.bits_at(source, launch).filter(|&it| ty.can_fold(it));
+        bits.map(|it| ty.value(it)) == Some(*value)
     };
     fold.values.len() - fold.values.iter().filter(has).count()
 }

@@ -22,7 +22,9 @@ impl Kernel {
                     (_, Some(setting)) => wish.settings[setting],
                     (_, None) => rng.below(4) < wish.others,
                 };
-                let bits = self.bits_at(source, wish.launch).filter(|_| is_wanted);
+                let bits = self
+                    .bits_at(source, wish.launch)
+                    .filter(|&it| is_wanted && ty.can_fold(it));
                 fold.extend(bits.map(|it| (source.clone(), ty.value(it))));
             }
             // A size bounds an index, so it is folded whether or not it is read.
@@ -40,7 +42,7 @@ impl Kernel {
         self.schedule.wishes.iter().map(fold).collect()
     }
 
-    /// The bytes that start at a source in one launch. Addresses and initialisers are not known.
+    /// The bytes that start at a source in one launch. Most addresses and all initialisers are not known.
     pub fn bits_at(&self, source: &Source, launch: usize) -> Option<u64> {
         let trial = &self.schedule.trials[launch];
         let bytes = match source {
@@ -72,7 +74,9 @@ impl Kernel {
         }
         let scalars = [self.launch.count, self.launch.rounds, self.launch.key];
         Some(match index {
-            0 | 1 => return None,
+            // Only the low bits of these two pointers are known.
+            0 => vec![0],
+            1 => vec![4 * self.input_offset(launch) as u8],
             2..=4 => self.window_and_neighbours()[index - 2].to_vec(),
             5..=7 => scalars[index - 5].to_le_bytes().to_vec(),
             8 => self.parameter().to_vec(),

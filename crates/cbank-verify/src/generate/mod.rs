@@ -35,6 +35,7 @@ mod off_bank;
 mod off_bank_kind;
 mod overruns;
 mod reads;
+mod rows;
 mod schedule;
 mod setting_uses;
 mod settings;
@@ -338,7 +339,15 @@ impl Kernel {
     /// What `in` points at: two random words for each thread.
     pub fn input(&self) -> Vec<u32> {
         let mut rng = Rng::new(self.seed, stream::INPUT);
-        (0..2 * self.launch.threads()).map(|_| rng.word()).collect()
+        let words = 2 * self.launch.threads() + rows::SPARE_WORDS;
+        (0..words).map(|_| rng.word()).collect()
+    }
+
+    /// How many words into its allocation the input starts. In some launches it is aligned to only 8 bytes.
+    pub fn input_offset(&self, launch: usize) -> usize {
+        let is_shifted =
+            self.family == Family::Settings && (self.seed + launch as u64).is_multiple_of(7);
+        2 * usize::from(is_shifted)
     }
 
     /// The struct that is passed by value.

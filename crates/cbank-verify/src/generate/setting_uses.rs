@@ -32,6 +32,8 @@ impl<'a> Body<'a> {
             (4 * nests, Self::call_with_settings),
             (2, Self::settings_on_the_stack),
             (5, Self::index_by_settings),
+            (5 * in_kernel * nests, Self::read_row),
+            (2 * in_kernel * nests, Self::write_row),
             (12 * u32::from(strays.contains(&true)), Self::stray_setting),
             (3 * in_kernel * u32::from(shares), Self::setting_in_shared),
             (

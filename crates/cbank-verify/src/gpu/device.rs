@@ -148,7 +148,11 @@ impl Device {
         let function = module
             .load_function(&kernel.name)
             .context("cannot find the kernel")?;
-        let input = self.stream.clone_htod(&kernel.input())?;
+        let offset = kernel.input_offset(number);
+        let allocation = self
+            .stream
+            .clone_htod(&[vec![0; offset], kernel.input()].concat())?;
+        let input = allocation.slice(offset..);
         let Launch {
             count, rounds, key, ..
         } = kernel.launch;
