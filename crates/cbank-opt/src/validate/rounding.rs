@@ -104,12 +104,22 @@ pub(crate) struct Sums {
 struct Sum {
     at: InstructionId,
     line: u32,
-    /// Whether its machine code tells a fused sum from a plain one. For packed `f32x2` it does not.
-    is_decodable: bool,
+    precision: Precision,
     /// The webs of its operands that hold a product.
     products: Vec<usize>,
     /// The web of each of its two sources that is a register.
     sources: [Option<usize>; 2],
+}
+
+/// How much the machine code tells of a sum's rounding.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Precision {
+    Full,
+    /// ptxas may pack two of these into one instruction, which has the line of neither. So one can be pinned
+    /// only if nothing was packed, and never compared.
+    Half,
+    /// The code for `f32x2` is not decoded.
+    Paired,
 }
 
 /// Registers that copies connect.
@@ -199,7 +209,11 @@ impl Sums {
                 at,
                 sources: [0, 1].map(web),
                 line: instruction.line,
-                is_decodable: open_float_type(instruction) != Some("f32x2"),
+                precision: match open_float_type(instruction) {
+                    Some("f32" | "f64") => Precision::Full,
+                    Some("f32x2") => Precision::Paired,
+                    _ => Precision::Half,
+                },
                 products: operands
                     .filter(|&web| !webs[web].product_lines.is_empty())
                     .collect(),
@@ -221,8 +235,20 @@ impl Sums {
     /// Pins the sums that a rewrite could change, where nvcc's build tells how. Those need no comparing.
     pub fn pin(&mut self, body: &Body, before: &[Machine]) -> Vec<Pin> {
         let lines = |web: Option<usize>| web.map_or(&[][..], |it| &self.webs[it].product_lines);
+        let has_code = |it: &Sum| {
+            before
+                .iter()
+                .all(|machine| machine.units_with_arithmetic(it.line).next().is_some())
+        };
+        let mut halves = self
+            .sums
+            .iter()
+            .filter(|it| it.precision == Precision::Half);
+        let is_unpacked = halves.all(has_code);
         let is_open = |sum: &&Sum| {
-            sum.is_decodable && self.is_loose(sum) && body.code.instructions[sum.at].is_known()
+            let is_decoded = sum.precision == Precision::Full
+                || (sum.precision == Precision::Half && is_unpacked);
+            is_decoded && self.is_loose(sum) && body.code.instructions[sum.at].is_known()
         };
         let open = self.sums.iter().filter(is_open);
         let pins: Vec<Pin> = open
@@ -256,7 +282,7 @@ impl Sums {
     pub fn compare(&self, before: &Unit, after: &Unit) -> Option<Harm> {
         self.sums.iter().find_map(|sum| {
             let line = sum.line;
-            match sum.is_decodable {
+            match sum.precision == Precision::Full {
                 true => (!self.is_same(sum, before, after)).then_some(Harm::Rounding { line }),
                 false => self
                     .is_loose(sum)

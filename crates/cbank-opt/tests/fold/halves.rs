@@ -1,7 +1,7 @@
 //! Sums in half precision keep the rounding of nvcc's build.
 
 use crate::common::checked;
-use crate::{compile, effects, folded_body, folding};
+use crate::{compile, effects, folded_body, folding, refusal};
 
 const TYPES: [(&str, &str); 4] = [
     ("__half", "f16"),
@@ -57,4 +57,16 @@ fn only_the_product_that_ptxas_fused_is_fused() {
 fn a_branch_that_is_gone_brings_no_fusion() {
     let statement = "T m = a * b; if (n > 9) { __syncthreads(); m = own[192]; } *own = m + c;";
     assert_eq!(sums(statement), [[0, 6, 0]; 4]);
+}
+
+#[test]
+fn two_sums_that_ptxas_packs_into_one_instruction_stop_the_fold() {
+    let source = "
+        #include <cuda_fp16.h>
+        __global__ void k(__half2 *pairs, const __half *bias, int n) {
+          __half2 u = pairs[threadIdx.x], v = pairs[threadIdx.x + 64];
+          pairs[threadIdx.x] = __half2(u.x * v.x + bias[threadIdx.x], u.y * v.y + bias[threadIdx.x + n]);
+        }";
+    let optimized = checked(&compile(source, &[]), &folding(&["param2=1"]));
+    assert!(refusal(&optimized).contains("might round the sum"));
 }
