@@ -9,6 +9,7 @@ use cbank_analysis::proof::LowBits;
 use cbank_ptx::{Edits, InstructionId, Module, Operand, Register, Space, Term, Value};
 
 use crate::fold::draft::Stage;
+use crate::fold::ordering::bypassing_address;
 use crate::fold::slot::Slot;
 use crate::options::fold::value::ALIGNMENT;
 
@@ -20,7 +21,7 @@ pub(super) struct Aligned {
     pub accesses: u32,
 }
 
-/// A plain load or store of global memory that could be a part of a wider one.
+/// A plain load or store of global memory that could be a part of a wider one. ptxas merges no single bytes.
 struct Access {
     at: InstructionId,
     /// The position of its address among its operands.
@@ -120,8 +121,9 @@ impl Access {
         let can_merge = instruction.is_known()
             && opcode.space().is_none_or(|it| it == Space::Global)
             && !opcode.modifiers().any(is_ordered)
+            && bypassing_address(instruction).is_none()
             && stage.body.code.register_bytes(base) == 8
-            && bytes < ALIGNMENT;
+            && (2..ALIGNMENT).contains(&bytes);
         can_merge.then_some(Self {
             at,
             operand,

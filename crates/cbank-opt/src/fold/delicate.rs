@@ -11,6 +11,7 @@ use rustc_hash::FxHashSet;
 
 use crate::fold::draft::Stage;
 use crate::fold::literals::Literals;
+use crate::fold::ordering::bypassing_address;
 use crate::fold::pairs::{Treatment, Treatments};
 use crate::fold::taint::{holds_magnitude, holds_open_product, may_be_constant};
 use crate::validate::rounding::{is_product, is_sum};
@@ -19,7 +20,7 @@ pub(super) struct Hiding<'h> {
     /// The instructions whose result is hidden.
     pub results: BTreeSet<InstructionId>,
     /// Each instruction that has hidden operands, with their positions.
-    pub operands: Vec<(InstructionId, Vec<usize>)>,
+    pub operands: Vec<(InstructionId, BTreeSet<usize>)>,
     stage: &'h Stage<'h>,
     literals: &'h Literals<'h>,
     may_be_constant: Vec<bool>,
@@ -33,11 +34,12 @@ impl<'h> Hiding<'h> {
         kept_arguments: &FxHashSet<InstructionId>,
     ) -> Self {
         let instructions = &stage.body.code.instructions;
-        // An approximation with an operand that is hidden or else unknown has no constant result.
+        // These have no constant result if an operand is hidden or else unknown. Hiding a short's negative
+        // too would wrap it around.
         let is_left_to_the_gpu = |&at: &InstructionId| {
             let (instruction, code) = (&instructions[at], &stage.body.code);
             let line = stage.input_line(instruction);
-            instruction.opcode.is_approximation()
+            (instruction.opcode.is_approximation() || negates_a_short(instruction))
                 && (1..instruction.operands.len()).any(|index| {
                     let register = instruction.operands[index].register();
                     treatments.of(line, instruction.opcode.name(), index) != Some(Treatment::Keep)
@@ -47,10 +49,9 @@ impl<'h> Hiding<'h> {
         };
         let (open_products, magnitudes) =
             (holds_open_product(stage.body), holds_magnitude(stage.body));
-        let approximations =
-            BTreeSet::from_iter((0..instructions.len()).filter(is_left_to_the_gpu));
+        let computed = BTreeSet::from_iter((0..instructions.len()).filter(is_left_to_the_gpu));
         let with_results = |results: BTreeSet<InstructionId>| {
-            let unseen = &approximations | &results;
+            let unseen = &computed | &results;
             let mut hiding = Self {
                 may_be_constant: may_be_constant(stage.body, stage.function.is_kernel, &unseen),
                 results,
@@ -76,14 +77,16 @@ impl<'h> Hiding<'h> {
                     };
                     is_delicate && operand.registers().any(|it| hiding.is_new(instruction, it))
                 };
-                let hidden = Vec::from_iter((1..instruction.operands.len()).filter(is_hidden));
+                let mut hidden =
+                    BTreeSet::from_iter((1..instruction.operands.len()).filter(is_hidden));
+                hidden.extend(bypassing_address(instruction));
                 hiding
                     .operands
                     .extend((!hidden.is_empty()).then_some((at, hidden)));
             }
             hiding
         };
-        let plain = with_results(starting_values(stage, literals));
+        let plain = with_results(&starting_values(stage, literals) | &high_products(stage.body));
         // Whole formulas can hang on one counter or index, which is then cheaper to hide where it becomes a float.
         let is_conversion = |&at: &InstructionId| {
             let (instruction, mut types) = (&instructions[at], instructions[at].opcode.types());
@@ -149,6 +152,49 @@ fn starting_values(stage: &Stage, literals: &Literals) -> BTreeSet<InstructionId
     (0..code.instructions.len()).filter(is_start).collect()
 }
 
+/// The 32-bit high products that something is added to. ptxas 13.0 makes one instruction of each such sum and
+/// the product, and can then take those with different addends for the same.
+fn high_products(body: &Body) -> BTreeSet<InstructionId> {
+    let Body { code, flow, .. } = body;
+    let is_exposed = |(at, product): &(InstructionId, &Instruction)| {
+        // A division by a constant adds its dividend or a shifted copy, which is the same each time.
+        let is_of_a_division = |reader: InstructionId, addend: &Operand| {
+            let value = addend.register().map(|it| flow.value_before(reader, it));
+            let is_shifted = |it: InstructionId| code.instructions[it].opcode.name() == "shr";
+            matches!(value, Some(Value::Assigned(it, _)) if it == *at || is_shifted(it))
+                || (value.is_some() && product.sources().contains(addend))
+        };
+        let may_add = |register: Register, reader: InstructionId| {
+            let instruction = &code.instructions[reader];
+            let sources = instruction.sources();
+            let addends = match instruction.opcode.name() {
+                "add" | "sub" => sources,
+                "mad" if sources[2].register() == Some(register) => return true,
+                name => return name == "mov",
+            };
+            !addends.iter().all(|it| is_of_a_division(reader, it))
+        };
+        let (opcode, result) = (product.opcode, product.written().next());
+        matches!(opcode.text(), "mul.hi.u32" | "mul.hi.s32")
+            && result.is_some_and(|register| {
+                let mut readers = body.readers(register);
+                readers.any(|it| {
+                    may_read(flow.value_before(it, register), *at) && may_add(register, it)
+                })
+            })
+    };
+    let products = code.instructions.iter().enumerate().filter(is_exposed);
+    products.map(|it| it.0).collect()
+}
+
+fn may_read(value: Value, writer: InstructionId) -> bool {
+    !matches!(value, Value::Assigned(other, _) if other != writer)
+}
+
+pub(super) fn negates_a_short(instruction: &Instruction) -> bool {
+    matches!(instruction.opcode.name(), "neg" | "abs") && instruction.opcode.has("s16")
+}
+
 /// The operands of an instruction whose being constant could change its result.
 fn delicate_operands<'s>(
     stage: &'s Stage,
@@ -208,7 +254,7 @@ fn delicate_operands<'s>(
         "div" | "rem" | "setp" | "set" | "min" | "max" if is_magnitude(1) => 2..3,
         "setp" | "set" | "min" | "max" if is_magnitude(2) => 1..2,
         // It wraps -32768 around only in a constant.
-        "neg" | "abs" if opcode.has("s16") => 1..2,
+        _ if negates_a_short(instruction) => 1..2,
         "div" | "rem" if may_be_undefined(stage, at) => 2..3,
         // With immediates, ptxas 13.0 takes a field past the top for -1, and cuts a count to 16 bits.
         "bfe" | "bfi" if may_pass_the_top(stage, at, count - 2..count) => count - 2..count,
@@ -239,7 +285,8 @@ fn is_rare(opcode: Opcode) -> bool {
     match opcode.name() {
         "bmsk" | "dp2a" | "dp4a" | "fns" | "lop3" | "mad24" | "mul24" | "sad" | "set" | "slct"
         | "szext" | "testp" => true,
-        "mul" | "mad" => opcode.has("hi") && (is_short || opcode.has("sat")),
+        "mul" => opcode.has("hi") && is_short,
+        "mad" => opcode.has("hi"),
         "cvt" => opcode.has("pack"),
         "prmt" => opcode.modifiers().count() > 1,
         // The video instructions, such as `vabsdiff4`.

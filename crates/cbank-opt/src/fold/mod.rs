@@ -19,6 +19,7 @@ mod draft;
 mod known;
 mod literals;
 mod opaque;
+mod ordering;
 mod pairs;
 mod promote;
 mod propagate;

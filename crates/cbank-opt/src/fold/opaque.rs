@@ -36,7 +36,7 @@ pub(super) fn hide(stage: &Stage, hiding: &Hiding, edits: &mut Edits) {
             let operand = &instruction.operands[index];
             let first = (1..index)
                 .find(|&it| instruction.operands[it] == *operand)
-                .unwrap_or(index);
+                .unwrap_or(index.max(1));
             let mut hide = |position: usize, register: Register| {
                 let (width, name) = (
                     8 * code.register_bytes(register),

@@ -1,10 +1,11 @@
 //! Decides, for each [pair](crate::validate::pairs) that ptxas may merge, how a folded body keeps what nvcc's build does.
 
 use cbank_analysis::{Body, FunctionId, Program};
-use cbank_ptx::{InstructionId, Register, Value};
+use cbank_ptx::{Instruction, InstructionId, Operand, Register, Symbol, Term, Value};
 use rustc_hash::FxHashMap;
 
 use crate::assembler::machine::Machine;
+use crate::fold::delicate::negates_a_short;
 use crate::fold::taint::{holds_open_product, is_literal};
 use crate::validate::literal::{literal, may_be_one};
 use crate::validate::pairs::{Link, find};
@@ -75,7 +76,9 @@ pub(super) fn untreatable(
 ) -> Option<u32> {
     let body = program.body(ids[1]);
     let (_, unexplained) = Treatments::find(program, ids, before);
-    (unexplained.or_else(|| scaled_by_ptxas(body))).or_else(|| wrapped_by_a_merge(body))
+    (unexplained.or_else(|| scaled_by_ptxas(body)))
+        .or_else(|| wrapped_by_a_merge(body))
+        .or_else(|| widened_argument(body, ids[0] == ids[1]))
 }
 
 /// The line of a product's multiplication by a number that ptxas works out, or by 1 or -1. It drops such a factor
@@ -115,10 +118,27 @@ fn wrapped_by_a_merge(body: &Body) -> Option<u32> {
                 value => matches!(value, Value::Merged(..)),
             })
     };
-    let (_, found) = instructions.iter().enumerate().find(|&(at, it)| {
-        matches!(it.opcode.name(), "neg" | "abs")
-            && it.opcode.has("s16")
-            && it.written().any(|it| is_merged(at, it))
-    })?;
+    let (_, found) = instructions
+        .iter()
+        .enumerate()
+        .find(|&(at, it)| negates_a_short(it) && it.written().any(|it| is_merged(at, it)))?;
     Some(found.line)
+}
+
+/// The line of a load that widens a call's signed byte to 16 bits. ptxas widens it to 32, and then drops what
+/// clears the upper half, which only some instructions notice.
+fn widened_argument(body: &Body, is_kernel: bool) -> Option<u32> {
+    let is_widened = |load: &&Instruction| {
+        let is_own =
+            |it: &Operand| !matches!(it, Operand::Address(Term::Symbol(Symbol::Local(_)), _));
+        let opcode = load.opcode;
+        (opcode.name() == "ld" && opcode.has("param") && opcode.has("s8"))
+            && load.written().any(|it| body.code.register_bytes(it) == 2)
+            && !(is_kernel && load.sources().iter().all(is_own))
+    };
+    body.code
+        .instructions
+        .iter()
+        .find(is_widened)
+        .map(|it| it.line)
 }

@@ -50,14 +50,11 @@ pub(super) fn state_rounding(
 /// show them, they are those that are multiplied or divided by a literal.
 fn scaled_products(program: &Program, body: &Body, before: &[Machine]) -> FxHashSet<InstructionId> {
     let instructions = &body.code.instructions;
-    if can_tell_lines(program, before) {
-        let is_scaled = |&at: &InstructionId| {
-            let line = instructions[at].line;
-            let mut units = before.iter().flat_map(|it| it.units_with_arithmetic(line));
-            units.any(|it| it.scalings.contains_key(&line))
-        };
-        return (0..instructions.len()).filter(is_scaled).collect();
-    }
+    let is_scaled = |&at: &InstructionId| {
+        let line = instructions[at].line;
+        let mut units = before.iter().flat_map(|it| it.units_with_arithmetic(line));
+        units.any(|it| it.scalings.contains_key(&line))
+    };
     let is_literal = is_literal(body);
     let source = |mut at: InstructionId, mut index: usize| loop {
         let register = instructions[at].operands.get(index)?.register()?;
@@ -74,9 +71,14 @@ fn scaled_products(program: &Program, body: &Body, before: &[Machine]) -> FxHash
         matches!(instructions[at].opcode.name(), "mul" | "div")
             && instructions[at].sources().iter().any(is_fixed)
     };
-    let scalings = (0..instructions.len()).filter(is_scaling);
-    (scalings
+    // The merged instruction has the line of either.
+    let can_tell = can_tell_lines(program, before);
+    let scalings =
+        (0..instructions.len()).filter(|it| is_scaling(it) && (!can_tell || is_scaled(it)));
+    let sources = scalings
         .flat_map(|at| [source(at, 1), source(at, 2)])
-        .flatten())
-    .collect()
+        .flatten();
+    sources
+        .chain((0..instructions.len()).filter(is_scaled))
+        .collect()
 }

@@ -16,6 +16,7 @@ use crate::fold::known::{Binding, Known};
 use crate::fold::legality::can_copy_callee;
 use crate::fold::literals::Literals;
 use crate::fold::opaque::hide;
+use crate::fold::ordering::fence_acquires;
 use crate::fold::pairs::Treatments;
 use crate::fold::promote::promote;
 use crate::fold::propagate::propagate;
@@ -148,6 +149,7 @@ impl<'p> Specializer<'_, 'p> {
         progress.effects.released_loops += unroller.released.len() as u32;
         draft.read(known, |stage| {
             let mut edits = Edits::default();
+            fence_acquires(stage, &mut edits);
             let kept = self.redirect_calls(stage, known, progress, &mut edits)?;
             hide(
                 stage,

@@ -119,7 +119,10 @@ pub(super) fn choose_versions(
             _ => Reverse(0),
         });
         let bindings = Vec::from_iter(bindings.into_iter().map(|it| it.0));
-        let takes_all = |earlier: &Version| earlier.values.iter().all(|it| values.contains(it));
+        // One that only aligns pointers may yet be dropped.
+        let takes_all = |earlier: &Version| {
+            !earlier.bindings.is_empty() && earlier.values.iter().all(|it| values.contains(it))
+        };
         let outcome = match versions.len() {
             _ if values.is_empty() => Err(Unfolded::NoValues),
             _ if versions.iter().any(takes_all) => Err(Unfolded::Shadowed),

@@ -78,6 +78,52 @@ fn volatile_accesses_stay_apart() {
 }
 
 #[test]
+fn so_do_those_that_go_past_the_cache() {
+    let wide = |read: &str, write: &str| {
+        let source = format!(
+            "__global__ void k(int *p, int n) {{
+              int a = p[n], b = {read}(p + n + 1), c = p[8] + p[9];
+              p[n + 16] = a + c; {write}(p + n + 17, b);
+            }}"
+        );
+        let optimized = folded(&source, "param0=aligned,param1=4");
+        ["LDG.E.64", "STG.E.64"].map(|it| count(&optimized, it))
+    };
+    assert_eq!(wide("__ldcv", "__stwt"), [1, 0]);
+    assert_eq!(wide("__ldcg", "__stcg"), [1, 0]);
+    assert_eq!(wide("__ldg", "__stwb")[0], 1);
+}
+
+#[test]
+fn no_load_moves_ahead_of_an_acquire() {
+    let source = r#"
+        __global__ void k(int *data, int *flag, int n) {
+          __shared__ int cells[1024];
+          cells[threadIdx.x] = data[999];
+          __syncthreads();
+          int early = data[threadIdx.x * n] + cells[threadIdx.x * n], is_ready;
+          asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(is_ready) : "l"(flag) : "memory");
+          flag[1] = early * (is_ready ? data[threadIdx.x * n + 1] + cells[threadIdx.x * n + 1] : 1);
+        }"#;
+    let optimized = folded(source, "param0=aligned,param2=2");
+    assert!(effects(&optimized).aligned_accesses > 0);
+    assert_eq!(
+        ["LDG.E.64", "LDS.64"].map(|it| count(&optimized, it)),
+        [0, 0]
+    );
+}
+
+#[test]
+fn a_fold_that_aligns_in_vain_takes_no_launches_from_the_next() {
+    let folds = folding(&["param1=aligned", "param1=aligned,param2=64"]);
+    let plan = checked(&compile(ROW_SUMS, &[]), &folds).plan;
+    assert_eq!(
+        [0, 1].map(|it| plan.folds[it].outcome.is_ok()),
+        [false, true]
+    );
+}
+
+#[test]
 #[ignore = "needs a GPU"]
 fn a_pointer_with_any_offset_gives_the_same_sums() {
     const LENGTH: usize = 200;

@@ -136,6 +136,12 @@ fn a_product_that_ptxas_scales_is_scaled_in_the_folded_body_too() {
 }
 
 #[test]
+fn also_with_a_division_between_the_two() {
+    let body = "mul.f32 %f3, %f4, %f2;\ndiv.rn.f32 %f5, %f2, %f4; st.global.f32 [%rd0+8], %f5;\nmul.f32 %f0, %f3, 0f3F000000;";
+    assert_eq!(before_and_after(body, "FMUL.D2"), [1, 2]);
+}
+
+#[test]
 fn a_counter_that_scales_a_product_once_ptxas_unrolls_stops_the_fold() {
     let ptx = kernel(
         "mov.u32 %r3, 1; mov.f32 %f0, 0f00000000;

@@ -149,10 +149,53 @@ fn an_instruction_that_seldom_has_an_immediate_gets_none() {
         "dp4a.s32.s32",
         "mad24.hi.s32",
         "prmt.b32.rc8",
+        "mad.hi.s32",
         "vabsdiff4.u32.u32.u32",
     ];
-    assert_eq!(rare.map(is_hidden), [true; 4]);
-    assert_eq!(["mad.hi.s32", "prmt.b32"].map(is_hidden), [false; 2]);
+    assert_eq!(rare.map(is_hidden), [true; 5]);
+    assert_eq!(["mad.lo.s32", "prmt.b32"].map(is_hidden), [false; 2]);
+}
+
+/// Eight sums of one high product and an immediate became two instructions in ptxas 13.0, where they need eight or one.
+#[test]
+fn a_high_product_is_not_merged_into_its_sums() {
+    let sums = String::from_iter((1..=8).map(|addend| {
+        format!(
+            "mad.lo.s32 %r4, %r1, {addend}, %r3; shr.u32 %r5, %r4, 2; mad.lo.s32 %r4, %r5, -4, %r4;
+            shr.u32 %r5, %v, 15; xor.b32 %v, %v, %r5; mad.lo.s32 %v, %v, 739982445, %r4;\n"
+        )
+    }));
+    for product in ["div.u32 %r3, %i, %r1;", "mul.hi.u32 %r3, %r2, %r1;"] {
+        let body = format!("mov.u32 %v, %r2; {product}\n{sums}");
+        let optimized = checked(&module("", &body), &folding(&["param1=7"]));
+        let (code, _) = assemble(
+            &optimized
+                .ptx
+                .replace("@%cbank_unlike bra.uni $cbank_unlike0;", ""),
+        );
+        assert_eq!(code.matches("IMAD.HI").count(), 1, "{product}");
+    }
+}
+
+#[test]
+fn a_callee_that_widens_a_signed_byte_to_a_short_is_not_copied() {
+    let copies = |ty: &str| {
+        let source = format!(
+            "__device__ __noinline__ unsigned f(unsigned y, unsigned short n) {{ return (unsigned short)({ty} char)y / n; }}
+            __global__ void k(unsigned *data, unsigned short n) {{ *data = f(*data, n); }}"
+        );
+        effects(&checked(&compile(&source, &[]), &folding(&["param1=31"]))).callees
+    };
+    assert_eq!(["signed", "unsigned"].map(copies), [0, 1]);
+}
+
+#[test]
+fn the_least_shorts_magnitude_is_not_wrapped_around_by_hiding_it() {
+    let body = "{ .reg .b16 %h<2>, %m; cvt.u16.u32 %h0, %r1; cvt.u16.u32 %h1, %r2;
+                abs.s16 %m, %h0; mul.hi.s16 %h1, %h1, %m; cvt.u32.u16 %v, %h1; }";
+    let optimized = checked(&module("", body), &folding(&["param1=32768"]));
+    let folded = folded_body(&optimized);
+    assert!(folded.contains("abs.s16 %m, %cbank_opaque") && folded.contains("%h1, %h1, %m;"));
 }
 
 #[test]
