@@ -49,6 +49,14 @@ impl Body<'_> {
             _ => {}
         }
         let [a, b] = self.rng.pick(&[[&product, &other], [&other, &product]]);
-        emit!(self, "h = mix(h, {op}({a}, {b}));");
+        if kind.ends_with('2') || !self.rng.one_in(3) {
+            return emit!(self, "h = mix(h, {op}({a}, {b}));");
+        }
+        // ptxas may make one instruction of two sums that end in one register.
+        let (product, addend) = (self.half_product(kind), self.half(kind));
+        emit!(
+            self,
+            "h = mix(h, packed({op}({a}, {b}).bits, {op}({product}, {addend}).bits));"
+        );
     }
 }

@@ -59,7 +59,18 @@ impl<'a> Body<'a> {
 
     fn integer_division(&mut self) {
         let number = self.rng.weighted(IN_REGISTERS);
-        emit!(self, "h = settle(h, {});", self.division(number, 1));
+        let result = self.division(number, 1);
+        emit!(self, "h = settle(h, {result});");
+        // As a stencil finds its neighbours.
+        if self.rng.one_in(4) {
+            let (i, count) = (self.fresh_name("i"), self.bounded_setting(3, 9));
+            let neighbour = format!("(unsigned){result} + {i}");
+            let width = self.bounded_setting(1, 9);
+            emit!(
+                self,
+                "for (int {i} = 1; {i} < {count}; ++{i}) h = mix(h, ({neighbour}) % {width});"
+            );
+        }
     }
 
     fn float_formula(&mut self) {

@@ -5,6 +5,9 @@ INLINE unsigned settle(unsigned h, double v) { return v != v ? mix(h, 1u) : mix(
 template <class T> INLINE unsigned settle(unsigned h, T v) { return mix(h, (long long)v); }
 
 INLINE unsigned long long joined(unsigned x, unsigned y) { return (unsigned long long)y << 32 | x; }
+INLINE unsigned packed(unsigned short low, unsigned short high) {
+  unsigned r; asm("mov.b32 %0, {%1, %2};" : "=r"(r) : "h"(low), "h"(high)); return r;
+}
 // Any integer of this width. One in four is within 2 of zero or of the least signed one.
 INLINE unsigned long long scattered(unsigned x, unsigned y, int bits) {
   return y & 3 ? joined(x, y) : ((unsigned long long)(x & 1) << (bits - 1)) + (x >> 1 & 3) - 2;
