@@ -177,7 +177,7 @@ impl Division {
     ///
     /// With `m = ceil(2^p / d)`, `n * m / 2^p` exceeds `n / d` by less than `1 / d` if `n * (m * d - 2^p) < 2^p`.
     fn multiplier(&self) -> Option<(u64, u32)> {
-        // With no shift, the product could merge with later sums: see `delicate::high_products`.
+        // With no shift, the product could merge with later sums: see `hiding::high_products`.
         let least = u32::from(self.width == 32);
         (least..=self.divisor.ilog2()).find_map(|shift| {
             let power = 1u128 << (self.width + shift);

@@ -16,6 +16,7 @@ mod align;
 mod delicate;
 mod divide;
 mod draft;
+mod hiding;
 mod known;
 mod literals;
 mod opaque;

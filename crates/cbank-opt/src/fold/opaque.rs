@@ -9,8 +9,8 @@ use std::collections::BTreeSet;
 use cbank_ptx::{Edits, Operand, Register, Term};
 
 use crate::emit::lines::{Lines, emit};
-use crate::fold::delicate::Hiding;
 use crate::fold::draft::Stage;
+use crate::fold::hiding::Hiding;
 
 pub(super) fn hide(stage: &Stage, hiding: &Hiding, edits: &mut Edits) {
     let (code, mut zeros) = (&stage.body.code, Zeros::default());
