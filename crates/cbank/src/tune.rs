@@ -26,7 +26,7 @@ pub struct Arguments {
     commands: Commands,
 
     /// The most builds to spend on candidates, not counting the untouched first build and the final one
-    #[arg(long, value_name = "N", default_value_t = 16, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
     trials: u32,
 
     /// Also list each candidate's values and time

@@ -211,6 +211,17 @@ fn a_parameter_is_folded_and_the_summary_ends_with_what_to_do() {
 }
 
 #[test]
+fn a_pointer_is_folded_only_as_aligned_and_a_later_build_reads_that() {
+    let source = "__global__ void substitute(int *words, int) { words[64] = words[0] + words[1]; }";
+    let (workshop, text) = tune_mock_of(source, "plain", "true", 0);
+    let folded = "folded param0 = aligned into substitute: 2 accesses free to merge";
+    assert_has(&text, &[folded]);
+    assert_has(&plan(&workshop), &["{ param0 = \"aligned\" }"]);
+    let mut optimize = workshop.command(CBANK, "--log debug nvcc -arch=sm_90 -ptx substitute.cu");
+    assert_has(&ending(&mut optimize, 0), &[folded]);
+}
+
+#[test]
 fn a_fold_that_is_slower_or_changes_a_result_leaves_nvccs_code_and_no_plan() {
     for (scene, says) in [
         (
