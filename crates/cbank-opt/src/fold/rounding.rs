@@ -10,6 +10,7 @@ use rustc_hash::FxHashSet;
 use crate::assembler::machine::Machine;
 use crate::emit::pins::pin_sums;
 use crate::fold::taint::is_literal;
+use crate::validate::literal::{literal, may_be_one};
 use crate::validate::rounding::{Rounding, can_tell_lines, is_product, is_sum};
 use crate::validate::validator::BlockSplits;
 
@@ -34,7 +35,10 @@ pub(super) fn state_rounding(
     let scaled = scaled_products(program, body, before);
     for (at, instruction) in body.code.instructions.iter().enumerate() {
         let name = instruction.opcode.name();
-        let is_open = is_sum(instruction) || (is_product(instruction) && name == "mul");
+        // ptxas drops an open multiplication by 1, which leaves a NaN as it was.
+        let is_by_one = || (1..=2).any(|it| literal(body, at, it).is_some_and(may_be_one));
+        let is_open =
+            is_sum(instruction) || (is_product(instruction) && name == "mul" && !is_by_one());
         if is_open
             && !pinned.contains(&at)
             && !scaled.contains(&at)

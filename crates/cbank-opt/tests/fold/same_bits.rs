@@ -351,6 +351,14 @@ fn a_nan_is_made_by_the_gpu() {
 }
 
 #[test]
+fn a_multiplication_by_1_that_ptxas_drops_does_not_come_back() {
+    assert_eq!(
+        counts("mul.f32 %f0, %f3, 0f3F800000;", "param1=5", ["FMUL"]),
+        [0]
+    );
+}
+
+#[test]
 fn a_product_and_a_sum_that_a_branch_kept_apart_are_not_fused_once_it_is_gone() {
     let body = "mul.f32 %f4, %f2, %f2;\nsetp.eq.u32 %p1, %r1, 0; @%p1 bra same;
                 bar.sync 0; ld.global.f32 %f4, [%rd0+8];\nsame:\nadd.f32 %f0, %f4, %f3;";
