@@ -345,8 +345,10 @@ impl Kernel {
 
     /// How many words into its allocation the input starts. In some launches it is aligned to only 8 bytes.
     pub fn input_offset(&self, launch: usize) -> usize {
-        let is_shifted =
-            self.family == Family::Settings && (self.seed + launch as u64).is_multiple_of(7);
+        // A kernel with an array off the bank may read the input as wider elements.
+        let is_shifted = self.off_bank.is_none()
+            && self.family == Family::Settings
+            && (self.seed + launch as u64).is_multiple_of(7);
         2 * usize::from(is_shifted)
     }
 

@@ -31,11 +31,14 @@ UNROUNDED(mul)
 UNROUNDED(add)
 UNROUNDED(sub)
 
+// Which NaN a result is may differ between builds, so all count as one.
+INLINE unsigned one_nan(unsigned half, unsigned infinity) { return (half & 0x7fff) > infinity ? 0x7fff : half; }
+
 // Half precision, as cuda_fp16.h and cuda_bf16.h compute it. `of` takes any bits.
 #define HALF_OP(op, type, reg) \
   friend __device__ __forceinline__ Own op(Own a, Own b) { \
     asm("{" #op "." type " %0, %1, %2;\n}" : "=" reg(a.bits) : reg(a.bits), reg(b.bits)); return a; }
-#define HALF(Name, Bits, reg, type, narrow) struct Name { \
+#define HALF(Name, Bits, reg, type, infinity, narrow) struct Name { \
   using Own = Name; \
   Bits bits; \
   static __device__ Own of(unsigned bits) { Own it(0); it.bits = bits; return it; } \
@@ -46,13 +49,14 @@ UNROUNDED(sub)
   __device__ Own operator+(Own b) const { return add(*this, b); } \
   __device__ Own operator-(Own b) const { return sub(*this, b); } \
   __device__ void operator+=(Own b) { *this = add(*this, b); } \
-  friend __device__ unsigned mix(unsigned h, Own v) { return mix(h, (unsigned)v.bits); } \
+  friend __device__ unsigned mix(unsigned h, Own v) { \
+    return mix(h, one_nan(v.bits & 0xffff, infinity) | one_nan(v.bits >> 16, infinity) << 16); } \
 };
-HALF(Half, unsigned short, "h", "f16", "cvt.rn.f16.f32 %0, %1;")
+HALF(Half, unsigned short, "h", "f16", 0x7c00, "cvt.rn.f16.f32 %0, %1;")
 #if __CUDA_ARCH__ >= 900
-HALF(Half2, unsigned, "r", "f16x2", "cvt.rn.f16x2.f32 %0, %1, %2;")
-HALF(Bfloat, unsigned short, "h", "bf16", "cvt.rn.bf16.f32 %0, %1;")
-HALF(Bfloat2, unsigned, "r", "bf16x2", "cvt.rn.bf16x2.f32 %0, %1, %2;")
+HALF(Half2, unsigned, "r", "f16x2", 0x7c00, "cvt.rn.f16x2.f32 %0, %1, %2;")
+HALF(Bfloat, unsigned short, "h", "bf16", 0x7f80, "cvt.rn.bf16.f32 %0, %1;")
+HALF(Bfloat2, unsigned, "r", "bf16x2", 0x7f80, "cvt.rn.bf16x2.f32 %0, %1, %2;")
 #else
 using Half2 = Half; using Bfloat = Half; using Bfloat2 = Half;
 #endif
