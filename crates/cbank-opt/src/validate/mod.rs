@@ -2,9 +2,11 @@
 
 pub(crate) mod compare;
 pub(crate) mod literal;
+mod origin;
 pub(crate) mod pairs;
 pub(crate) mod pins;
 pub(crate) mod rounding;
+pub(crate) mod shorts;
 pub(crate) mod unassembled;
 pub(crate) mod validator;
 pub(crate) mod violation;

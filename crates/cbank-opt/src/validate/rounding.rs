@@ -15,6 +15,7 @@ use crate::assembler::machine::{Arithmetic, Machine, Unit};
 use crate::emit::pins::{Pin, Pins};
 use crate::plan::reason::Harm;
 use crate::validate::pairs::{self, Link, Pair};
+use crate::validate::shorts::{Known, split_short};
 
 /// The sums of a module under one rewrite, found as they are asked for.
 pub(crate) struct Rounding<'p, 'a> {
@@ -51,7 +52,8 @@ impl<'p, 'a> Rounding<'p, 'a> {
             });
             (is_back || pair.link == Link::Carried).then_some(line)
         });
-        let line = of_pairs.or_else(|| scaled_unlike(body, units?))?;
+        let line = (of_pairs.or_else(|| scaled_unlike(body, units?)))
+            .or_else(|| split_short(body, Known::Literals))?;
         Some(Harm::Merging { line })
     }
 

@@ -10,6 +10,7 @@ mod gpu;
 mod halves;
 mod pairs;
 mod same_bits;
+mod shorts;
 mod sources;
 
 use cbank_opt::{FoldEffects, Optimized, Options};
