@@ -1,12 +1,12 @@
 //! Chooses what to [hide](super::opaque) from ptxas in a folded body: the [delicate](super::delicate) operands that
-//! may have become constant, or else a few values that they come from.
+//! may have become constant, or else a few values that they come from. So is each word that may be [split](crate::validate::shorts) wrongly.
 
 use std::collections::BTreeSet;
 
 use cbank_analysis::Body;
 use cbank_analysis::proof::IntegerType;
 use cbank_ptx::{Instruction, InstructionId, Operand, Register, Value};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::fold::delicate::{delicate_operands, negates_a_short};
 use crate::fold::draft::Stage;
@@ -14,6 +14,7 @@ use crate::fold::literals::Literals;
 use crate::fold::ordering::bypassing_address;
 use crate::fold::pairs::{Treatment, Treatments};
 use crate::fold::taint::{holds_magnitude, holds_open_product, may_be_constant};
+use crate::validate::shorts::{self, Known};
 
 pub(super) struct Hiding<'h> {
     /// The instructions whose result is hidden.
@@ -23,6 +24,7 @@ pub(super) struct Hiding<'h> {
     stage: &'h Stage<'h>,
     literals: &'h Literals<'h>,
     may_be_constant: Vec<bool>,
+    split_registers: FxHashSet<Register>,
 }
 
 impl<'h> Hiding<'h> {
@@ -49,10 +51,20 @@ impl<'h> Hiding<'h> {
         let (open_products, magnitudes) =
             (holds_open_product(stage.body), holds_magnitude(stage.body));
         let computed = BTreeSet::from_iter((0..instructions.len()).filter(is_left_to_the_gpu));
+        let mut splits = shorts::find(stage.body, Known::Any);
+        splits.retain(|it| stage.body.code.register_bytes(it.register) <= 8);
+        let mut split_operands = FxHashMap::<_, Vec<usize>>::default();
+        for split in &splits {
+            split_operands
+                .entry(split.at)
+                .or_default()
+                .push(split.operand);
+        }
         let with_results = |results: BTreeSet<InstructionId>| {
             let unseen = &computed | &results;
             let mut hiding = Self {
                 may_be_constant: may_be_constant(stage.body, stage.function.is_kernel, &unseen),
+                split_registers: splits.iter().map(|it| it.register).collect(),
                 results,
                 operands: Vec::new(),
                 stage,
@@ -79,6 +91,7 @@ impl<'h> Hiding<'h> {
                 let mut hidden =
                     BTreeSet::from_iter((1..instruction.operands.len()).filter(is_hidden));
                 hidden.extend(bypassing_address(instruction));
+                hidden.extend(split_operands.get(&at).into_iter().flatten());
                 hiding
                     .operands
                     .extend((!hidden.is_empty()).then_some((at, hidden)));
@@ -103,8 +116,13 @@ impl<'h> Hiding<'h> {
         })
     }
 
+    /// Whether a register is among those that are hidden of an operand such as `{a, b}`.
+    pub fn hides_in_list(&self, instruction: &Instruction, register: Register) -> bool {
+        self.is_new(instruction, register) || self.split_registers.contains(&register)
+    }
+
     /// Whether an instruction's register may be a constant that is no literal in the input.
-    pub fn is_new(&self, instruction: &Instruction, register: Register) -> bool {
+    fn is_new(&self, instruction: &Instruction, register: Register) -> bool {
         let (code, line) = (&self.stage.body.code, self.stage.input_line(instruction));
         self.may_be_constant[register.index()]
             && matches!(code.register_bytes(register), 2 | 4 | 8)

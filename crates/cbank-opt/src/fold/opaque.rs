@@ -61,7 +61,7 @@ pub(super) fn hide(stage: &Stage, hiding: &Hiding, edits: &mut Edits) {
                         .trim_matches(['{', '}']);
                     let parts = text.split(',').zip(operand.terms()).enumerate();
                     let parts = parts.map(|(position, (text, term))| match term {
-                        Term::Register(register) if hiding.is_new(instruction, register) => {
+                        Term::Register(register) if hiding.hides_in_list(instruction, register) => {
                             hide(position, register)
                         }
                         _ => text.to_owned(),

@@ -2,7 +2,6 @@
 
 pub(crate) mod compare;
 pub(crate) mod literal;
-mod origin;
 pub(crate) mod pairs;
 pub(crate) mod pins;
 pub(crate) mod rounding;

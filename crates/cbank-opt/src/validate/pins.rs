@@ -9,7 +9,9 @@ use cbank_ptx::{Instruction, InstructionId, Operand, Term, Value};
 use crate::assembler::machine::{Arithmetic, Machine};
 use crate::emit::pins::{Pin, Product};
 use crate::validate::literal::{literal, may_be_one};
-use crate::validate::origin::comes_from;
+
+/// How many instructions are looked at to tell where a factor comes from.
+const MOST_STEPS: usize = 32;
 
 impl Pin {
     /// `products` has, for each of the sum's sources, the lines of the products that can reach it.
@@ -113,10 +115,33 @@ impl Product {
 
 /// Whether a multiplication may be one of another product by 1 or -1. ptxas then drops it, and fuses that one.
 fn may_pass_on_a_product(body: &Body, at: InstructionId) -> bool {
+    let writer = |at, operand: &Operand| match body.flow.value_before(at, operand.register()?) {
+        Value::Assigned(writer, _) => Some(writer),
+        _ => None,
+    };
+    // Whether a value comes from an instruction that passes this test, within a few steps through those that pass the other.
+    let comes_from = |index: usize,
+                      is_end: &dyn Fn(&Instruction) -> bool,
+                      is_step: &dyn Fn(&Instruction) -> bool| {
+        let mut pending = Vec::from_iter(writer(at, &body.code.instructions[at].operands[index]));
+        for _ in 0..MOST_STEPS {
+            let Some(id) = pending.pop() else { break };
+            let instruction = &body.code.instructions[id];
+            if is_end(instruction) {
+                return true;
+            }
+            let sources = instruction
+                .sources()
+                .iter()
+                .filter(|_| is_step(instruction));
+            pending.extend(sources.filter_map(|it| writer(id, it)));
+        }
+        false
+    };
     let is_product = |index| {
         let is_open =
             |it: &Instruction| matches!(it.opcode.name(), "mul" | "div") && !it.opcode.has("rn");
-        comes_from(body, (at, index), is_open, |it| {
+        comes_from(index, &is_open, &|it| {
             matches!(it.opcode.name(), "mov" | "neg" | "abs")
         })
     };
@@ -126,7 +151,7 @@ fn may_pass_on_a_product(body: &Body, at: InstructionId) -> bool {
     };
     let is_unit = |index| match literal(body, at, index) {
         Some(number) => may_be_one(number),
-        None => !comes_from(body, (at, index), is_data, |_| true),
+        None => !comes_from(index, &is_data, &|_| true),
     };
     (is_product(1) && is_unit(2)) || (is_product(2) && is_unit(1))
 }

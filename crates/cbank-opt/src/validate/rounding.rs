@@ -15,7 +15,7 @@ use crate::assembler::machine::{Arithmetic, Machine, Unit};
 use crate::emit::pins::{Pin, Pins};
 use crate::plan::reason::Harm;
 use crate::validate::pairs::{self, Link, Pair};
-use crate::validate::shorts::{Known, split_short};
+use crate::validate::shorts::split_short;
 
 /// The sums of a module under one rewrite, found as they are asked for.
 pub(crate) struct Rounding<'p, 'a> {
@@ -52,8 +52,8 @@ impl<'p, 'a> Rounding<'p, 'a> {
             });
             (is_back || pair.link == Link::Carried).then_some(line)
         });
-        let line = (of_pairs.or_else(|| scaled_unlike(body, units?)))
-            .or_else(|| split_short(body, Known::Literals))?;
+        let line =
+            (of_pairs.or_else(|| scaled_unlike(body, units?))).or_else(|| split_short(body))?;
         Some(Harm::Merging { line })
     }
 
@@ -157,7 +157,7 @@ fn is_idle_conversion(instruction: &Instruction) -> bool {
 
 /// Whether ptxas may keep what this load or store accesses in registers, so that it is only a copy.
 /// A rewrite's generic load can stop it from doing so.
-fn accesses_stack(body: &Body, instruction: &Instruction) -> bool {
+pub(super) fn accesses_stack(body: &Body, instruction: &Instruction) -> bool {
     let has_stack = || body.code.locals.iter().any(|it| it.space == Space::Local);
     matches!(instruction.opcode.name(), "ld" | "st")
         && instruction
