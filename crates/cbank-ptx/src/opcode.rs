@@ -51,6 +51,11 @@ impl<'a> Opcode<'a> {
         self.types().any(|it| it.0.contains('f'))
     }
 
+    /// Whether any of its types holds two values, as `f16x2` does.
+    pub fn is_packed(self) -> bool {
+        self.types().any(|it| it.0.ends_with("x2"))
+    }
+
     /// Whether the ISA leaves its last bits to the hardware.
     pub fn is_approximation(self) -> bool {
         self.has("approx") || self.has("full")

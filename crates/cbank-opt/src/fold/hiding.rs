@@ -1,12 +1,13 @@
 //! Chooses what to [hide](super::opaque) from ptxas in a folded body: the [delicate](super::delicate) operands that
-//! may have become constant, or else a few values that they come from. So is each word that may be [split](crate::validate::shorts) wrongly.
+//! may have become constant, or else a few values that they come from. It also hides each word that ptxas may
+//! [split](crate::validate::shorts) wrongly.
 
 use std::collections::BTreeSet;
 
 use cbank_analysis::Body;
 use cbank_analysis::proof::IntegerType;
 use cbank_ptx::{Instruction, InstructionId, Operand, Register, Value};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use crate::fold::delicate::{delicate_operands, negates_a_short};
 use crate::fold::draft::Stage;
@@ -53,13 +54,6 @@ impl<'h> Hiding<'h> {
         let computed = BTreeSet::from_iter((0..instructions.len()).filter(is_left_to_the_gpu));
         let mut splits = shorts::find(stage.body, Known::Any);
         splits.retain(|it| stage.body.code.register_bytes(it.register) <= 8);
-        let mut split_operands = FxHashMap::<_, Vec<usize>>::default();
-        for split in &splits {
-            split_operands
-                .entry(split.at)
-                .or_default()
-                .push(split.operand);
-        }
         let with_results = |results: BTreeSet<InstructionId>| {
             let unseen = &computed | &results;
             let mut hiding = Self {
@@ -91,7 +85,8 @@ impl<'h> Hiding<'h> {
                 let mut hidden =
                     BTreeSet::from_iter((1..instruction.operands.len()).filter(is_hidden));
                 hidden.extend(bypassing_address(instruction));
-                hidden.extend(split_operands.get(&at).into_iter().flatten());
+                let from_here = splits[splits.partition_point(|it| it.at < at)..].iter();
+                hidden.extend(from_here.take_while(|it| it.at == at).map(|it| it.operand));
                 hiding
                     .operands
                     .extend((!hidden.is_empty()).then_some((at, hidden)));

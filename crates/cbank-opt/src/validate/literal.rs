@@ -9,7 +9,7 @@ const UNKNOWN: f64 = f64::NAN;
 /// The literal that an operand holds, or a NaN if it holds one of unknown value.
 pub(crate) fn literal(body: &Body, mut at: InstructionId, mut index: usize) -> Option<f64> {
     let instructions = &body.code.instructions;
-    let is_packed = (instructions[at].opcode.types()).any(|it| it.0.ends_with("x2"));
+    let is_packed = instructions[at].opcode.is_packed();
     let mut conversions = Vec::new();
     let number = loop {
         let instruction = &instructions[at];

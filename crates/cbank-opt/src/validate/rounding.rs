@@ -24,6 +24,7 @@ pub(crate) struct Rounding<'p, 'a> {
     splits: &'p BTreeMap<FunctionId, Vec<InstructionId>>,
     sums: Vec<OnceCell<Sums>>,
     pairs: Vec<OnceCell<Vec<Pair>>>,
+    split_shorts: Vec<OnceCell<Option<u32>>>,
 }
 
 impl<'p, 'a> Rounding<'p, 'a> {
@@ -37,6 +38,7 @@ impl<'p, 'a> Rounding<'p, 'a> {
             splits,
             sums: (0..count).map(|_| OnceCell::new()).collect(),
             pairs: (0..count).map(|_| OnceCell::new()).collect(),
+            split_shorts: vec![OnceCell::new(); count],
         }
     }
 
@@ -52,8 +54,8 @@ impl<'p, 'a> Rounding<'p, 'a> {
             });
             (is_back || pair.link == Link::Carried).then_some(line)
         });
-        let line =
-            (of_pairs.or_else(|| scaled_unlike(body, units?))).or_else(|| split_short(body))?;
+        let line = (of_pairs.or_else(|| scaled_unlike(body, units?)))
+            .or_else(|| *self.split_shorts[function].get_or_init(|| split_short(body)))?;
         Some(Harm::Merging { line })
     }
 

@@ -46,6 +46,7 @@ pub(crate) fn split_short(body: &Body) -> Option<u32> {
     Some(body.code.instructions[first].line)
 }
 
+/// In the order of their instructions.
 pub(crate) fn find(body: &Body, known: Known) -> Vec<Split> {
     let (code, instructions) = (&body.code, &body.code.instructions);
     let unpacks_stack = instructions.iter().any(|it| {
@@ -63,7 +64,7 @@ pub(crate) fn find(body: &Body, known: Known) -> Vec<Split> {
         "mov" if instruction.operands.first().is_some_and(unpacks_upper_half) => EXTENDED,
         "mov" => 0,
         "st" if unpacks_stack && stores_words(body, instruction) => EXTENDED,
-        _ if instruction.opcode.types().any(|it| it.0.ends_with("x2")) => EXTENDED_READ,
+        _ if instruction.opcode.is_packed() => EXTENDED_READ,
         _ if instruction.opcode.is_float() && has_short_type(instruction) => UPPER_HALF,
         _ => 0,
     };
