@@ -17,6 +17,7 @@ use crate::options::fold::source::Source;
 use crate::options::fold::value::{Type, Value};
 use crate::plan::fold::{Misfit, Unfolded};
 use crate::plan::reason::{Harm, Obstacle};
+use crate::validate::shorts::split_short;
 
 /// What stands against folding a kernel, whatever the values.
 pub(super) fn obstacle(
@@ -95,8 +96,9 @@ pub(super) fn compiled_unlike(
     evaluated
         .map(|line| Unfolded::Approximation { line })
         .or_else(|| {
-            let line = untreatable(program, ids, before)?;
-            Some(Unfolded::RolledBack(Harm::Merging { line }))
+            let merging = untreatable(program, ids, before).map(|line| Harm::Merging { line });
+            let harm = merging.or_else(|| split_short(program.body(ids[1])))?;
+            Some(Unfolded::RolledBack(harm))
         })
 }
 

@@ -10,7 +10,6 @@ use crate::fold::taint::{holds_open_product, is_literal};
 use crate::validate::literal::{literal, may_be_one};
 use crate::validate::pairs::{Link, find};
 use crate::validate::rounding::{can_tell_lines, is_product};
-use crate::validate::shorts::split_short;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Treatment {
@@ -80,7 +79,6 @@ pub(super) fn untreatable(
     (unexplained.or_else(|| scaled_by_ptxas(body)))
         .or_else(|| wrapped_by_a_merge(body))
         .or_else(|| widened_argument(body, ids[0] == ids[1]))
-        .or_else(|| split_short(body))
 }
 
 /// The line of a product's multiplication by a number that ptxas works out, or by 1 or -1. It drops such a factor

@@ -48,9 +48,10 @@ impl LineOrigins {
 fn renumber(plan: &mut Plan, new: impl Fn(u32) -> u32) {
     fn line_of(harm: &mut Harm) -> Option<&mut u32> {
         match harm {
-            Harm::Rounding { line } | Harm::RoundingUnchecked { line } | Harm::Merging { line } => {
-                Some(line)
-            }
+            Harm::Rounding { line }
+            | Harm::RoundingUnchecked { line }
+            | Harm::Merging { line }
+            | Harm::UpperHalf { line } => Some(line),
             _ => None,
         }
     }

@@ -96,6 +96,10 @@ pub(crate) enum Harm {
     Merging {
         line: u32,
     },
+    /// The line splits a word that was widened from 8 or 16 bits.
+    UpperHalf {
+        line: u32,
+    },
 }
 
 /// Why a function is not rewritten without an assembler.
@@ -249,6 +253,10 @@ impl fmt::Display for Harm {
             Self::Merging { line } => write!(
                 formatter,
                 "ptxas might merge PTX line {line} with an earlier instruction in only one build"
+            ),
+            Self::UpperHalf { line } => write!(
+                formatter,
+                "ptxas might take the wrong upper half of a widened value on PTX line {line}"
             ),
             Self::RoundingUnchecked { line } => {
                 write!(

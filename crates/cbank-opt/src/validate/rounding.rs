@@ -24,7 +24,7 @@ pub(crate) struct Rounding<'p, 'a> {
     splits: &'p BTreeMap<FunctionId, Vec<InstructionId>>,
     sums: Vec<OnceCell<Sums>>,
     pairs: Vec<OnceCell<Vec<Pair>>>,
-    split_shorts: Vec<OnceCell<Option<u32>>>,
+    split_shorts: Vec<OnceCell<Option<Harm>>>,
 }
 
 impl<'p, 'a> Rounding<'p, 'a> {
@@ -43,6 +43,7 @@ impl<'p, 'a> Rounding<'p, 'a> {
     }
 
     /// The first pair of a changed function that the two builds may merge differently, by their code if that is known.
+    /// Splitting a widened value counts, since ptxas merges the two steps wrongly.
     pub fn merging(&self, function: FunctionId, units: Option<[&Unit; 2]>) -> Option<Harm> {
         self.splits.get(&function)?;
         let body = self.program.find_body(function)?;
@@ -54,9 +55,9 @@ impl<'p, 'a> Rounding<'p, 'a> {
             });
             (is_back || pair.link == Link::Carried).then_some(line)
         });
-        let line = (of_pairs.or_else(|| scaled_unlike(body, units?)))
-            .or_else(|| *self.split_shorts[function].get_or_init(|| split_short(body)))?;
-        Some(Harm::Merging { line })
+        (of_pairs.or_else(|| scaled_unlike(body, units?)))
+            .map(|line| Harm::Merging { line })
+            .or_else(|| *self.split_shorts[function].get_or_init(|| split_short(body)))
     }
 
     pub fn sums(&self, function: FunctionId) -> &Sums {

@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 use cbank_analysis::Body;
 use cbank_ptx::{Instruction, InstructionId, Operand, Register, Space, Term};
 
+use crate::plan::reason::Harm;
 use crate::validate::rounding::accesses_stack;
 
 /// What a register may hold, as a set of the bits below.
@@ -40,10 +41,11 @@ pub(crate) struct Split {
     pub register: Register,
 }
 
-/// The first line at which nvcc's build may have one of the faults, or a rewrite's.
-pub(crate) fn split_short(body: &Body) -> Option<u32> {
+/// The first place at which nvcc's build may have one of the faults, or a rewrite's.
+pub(crate) fn split_short(body: &Body) -> Option<Harm> {
     let first = find(body, Known::Literals).first()?.at;
-    Some(body.code.instructions[first].line)
+    let line = body.code.instructions[first].line;
+    Some(Harm::UpperHalf { line })
 }
 
 /// In the order of their instructions.

@@ -33,7 +33,7 @@ fn no_fold_takes_away_a_read_past_a_constant() {
         for ptx in SPLITS.map(|split| kernel(read, split)) {
             assert!(assemble(&ptx).0.contains("c[0x3][0x4]"), "{ptx}");
             let optimized = checked(&ptx, &folding(&["param1=7"]));
-            assert!(refusal(&optimized).contains("might merge"), "{ptx}");
+            assert!(refusal(&optimized).contains("wrong upper half"), "{ptx}");
         }
     }
 }
@@ -106,7 +106,7 @@ fn no_fold_takes_away_a_lower_half_that_stands_for_the_upper() {
         for ptx in UPPER_HALVES.map(|split| kernel(read, split)) {
             assert!(takes_lower_half(&ptx), "{ptx}");
             let optimized = checked(&ptx, &folding(&["param1=7"]));
-            assert!(refusal(&optimized).contains("might merge"), "{ptx}");
+            assert!(refusal(&optimized).contains("wrong upper half"), "{ptx}");
         }
     }
 }
