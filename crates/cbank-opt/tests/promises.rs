@@ -149,7 +149,11 @@ fn a_linked_function_that_would_gain_registers_stays_as_it_was() {
         let ptx = program("tests/cases/linked-callee-registers.cu", flags);
         let optimized = checked(&ptx, &options);
         assert_eq!(optimized.ptx, ptx);
-        assert!(outcome(&optimized).1.contains("registers become"));
+        let reason = outcome(&optimized).1;
+        assert!(
+            reason.contains("registers become") && reason.contains(" on sm_"),
+            "{reason}"
+        );
     }
 }
 

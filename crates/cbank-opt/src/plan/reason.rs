@@ -73,6 +73,8 @@ pub(crate) enum Harm {
     Registers {
         before: u32,
         after: u32,
+        /// Not known where ptxas itself refuses the count.
+        arch: Option<u32>,
     },
     Spills {
         bytes: u64,
@@ -219,8 +221,13 @@ impl fmt::Display for Obstacle {
 impl fmt::Display for Harm {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Registers { before, after } => {
-                write!(formatter, "{before} registers become {after}")
+            Self::Registers {
+                before,
+                after,
+                arch,
+            } => {
+                write!(formatter, "{before} registers become {after}")?;
+                arch.map_or(Ok(()), |arch| write!(formatter, " on sm_{arch}"))
             }
             Self::Spills { bytes } => write!(formatter, "{bytes} B more of register spills"),
             Self::Stack { bytes } => write!(formatter, "{bytes} B more of stack"),

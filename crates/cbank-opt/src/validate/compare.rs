@@ -52,6 +52,7 @@ pub(crate) fn outgrown_caller(program: &Program, rejection: &Error) -> Option<Vi
         Harm::Registers {
             before: limit.rsplit(' ').next()?.parse().ok()?,
             after: needed.parse().ok()?,
+            arch: None,
         },
     ))
 }
@@ -117,8 +118,11 @@ impl Comparison<'_, '_, '_> {
         } else {
             register_floor(self.machine.arch, before.max(allowance.least_registers))
         };
-        let registers =
-            (after < floor || after > ceiling).then_some(Harm::Registers { before, after });
+        let registers = (after < floor || after > ceiling).then_some(Harm::Registers {
+            before,
+            after,
+            arch: Some(self.machine.arch),
+        });
         let can_limit = can_be_limited(
             self.rounding.program,
             self.function,
