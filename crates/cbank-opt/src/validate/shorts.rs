@@ -1,8 +1,9 @@
-//! Finds the operands that may split a word into halves after it was extended from 8 or 16 bits.
+//! Finds the operands whose upper half may be wrong, since they were extended from 8 or 16 bits.
 //!
-//! ptxas 13.0 has two faults there. It can drop the extension, and then take the lower half for the upper. And if the
-//! value is read from a constant bank at an address that it knows, it can take the upper half from the next two
-//! bytes. Both depend on what it sees of the value, so a rewrite could bring one or take one away.
+//! ptxas 13.0 has three faults there. Where a word is split into halves, it can drop the extension, and then take the
+//! lower half for the upper. If the value is read from a constant bank at an address that it knows, it can take the
+//! upper half from the next two bytes, or leave out a byte's sign in a 16-bit `sad`. All depend on what it sees of the
+//! value, so a rewrite could bring one or take one away.
 
 use std::collections::BTreeSet;
 
@@ -24,6 +25,8 @@ const EXTENDED_READ: Marks = 4;
 const EXTENDED: Marks = 8;
 /// The upper half of that, shifted down.
 const UPPER_HALF: Marks = 16;
+/// A byte of a [`READ`], sign-extended.
+const SIGNED_READ: Marks = 32;
 
 /// The values that ptxas may know. They can fix an address, or make an operation a copy, as 0 does a sum.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,7 +36,7 @@ pub(crate) enum Known {
     Any,
 }
 
-/// A register that an instruction's operand may split.
+/// A register of an instruction's operand whose upper half may be wrong.
 #[derive(Clone, Copy)]
 pub(crate) struct Split {
     pub at: InstructionId,
@@ -66,6 +69,7 @@ pub(crate) fn find(body: &Body, known: Known) -> Vec<Split> {
         "mov" if instruction.operands.first().is_some_and(unpacks_upper_half) => EXTENDED,
         "mov" => 0,
         "st" if unpacks_stack && stores_words(body, instruction) => EXTENDED,
+        "sad" if has_short_type(instruction) => SIGNED_READ,
         _ if instruction.opcode.is_packed() => EXTENDED_READ,
         _ if instruction.opcode.is_float() && has_short_type(instruction) => UPPER_HALF,
         _ => 0,
@@ -142,7 +146,7 @@ fn mark(body: &Body, known: Known) -> Vec<Marks> {
                 & match code.register_bytes(register) {
                     4 => Marks::MAX,
                     8.. if opcode.name() == "mov" => Marks::MAX,
-                    2.. => FIXED | READ | UPPER_HALF,
+                    2.. => FIXED | READ | UPPER_HALF | SIGNED_READ,
                     _ => FIXED,
                 };
             if new & !marks[register.index()] != 0 {
@@ -188,7 +192,7 @@ fn passed_on(instruction: &Instruction, given: Marks, known: Known) -> Marks {
     given & kept | upper
 }
 
-/// The marks that an instruction adds to its result's, if that has 32 bits.
+/// The marks that an instruction adds to its result's, if that is wider than its type.
 fn extension(instruction: &Instruction, own: Marks) -> Marks {
     let mut types = instruction.opcode.types();
     let is_integer = types.next().is_some_and(|it| !it.0.contains('f'));
@@ -198,6 +202,7 @@ fn extension(instruction: &Instruction, own: Marks) -> Marks {
         .filter(|it| it.1 <= 2 && !it.0.contains('f'));
     match shorts.next_back().filter(|_| is_integer) {
         Some(("u16" | "b16", _)) if own & READ != 0 => EXTENDED | EXTENDED_READ,
+        Some(("s8", _)) if own & READ != 0 => EXTENDED | SIGNED_READ,
         Some(_) => EXTENDED,
         None => 0,
     }

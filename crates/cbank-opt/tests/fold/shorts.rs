@@ -1,5 +1,5 @@
 //! ptxas can give a wrong upper half of a word that was extended from 8 or 16 bits: the next bytes of the bank, or
-//! the lower half.
+//! the lower half, or no sign.
 
 use cbank_opt::Placement;
 
@@ -83,6 +83,36 @@ fn nor_does_the_removal_of_a_stack_copy() {
     let optimized = checked(&ptx, &options("safe"));
     assert_eq!(optimized.plan.copies.len(), 1);
     assert!(!assemble(&optimized.ptx).0.contains("c[0x3][0x80]"));
+}
+
+const ADD_TO_A_DISTANCE: &str =
+    "cvt.u16.u32 %high, %r2; sad.s16 %low, %high, 7, %low; cvt.u32.u16 %v, %low;";
+
+/// Whether the machine code masks a word down to its first byte.
+fn drops_a_sign(ptx: &str) -> bool {
+    assemble(ptx).0.contains(", 0xff, RZ, 0xc0")
+}
+
+#[test]
+fn no_fold_gives_a_constant_byte_the_sign_that_it_lost() {
+    for read in [
+        "ld.const.s8 %low, [table+4];",
+        "ld.const.s8 %high, [table+4]; mov.b16 %low, %high;",
+    ] {
+        let ptx = kernel(read, ADD_TO_A_DISTANCE);
+        assert!(drops_a_sign(&ptx), "{ptx}");
+        let optimized = checked(&ptx, &folding(&["table+4=-119"]));
+        assert!(refusal(&optimized).contains("wrong upper half"), "{ptx}");
+    }
+}
+
+#[test]
+fn no_fold_takes_a_bytes_sign_by_fixing_its_address() {
+    let read = "mov.u64 %rd1, table; cvt.u64.u32 %rd2, %r1; add.u64 %rd1, %rd1, %rd2;
+                ld.const.s8 %low, [%rd1];";
+    let ptx = kernel(read, ADD_TO_A_DISTANCE);
+    let optimized = checked(&ptx, &folding(&["param1=4"]));
+    assert!(!drops_a_sign(&ptx) && !drops_a_sign(&optimized.ptx));
 }
 
 /// Each converts the upper half of `%r3` to a float.
