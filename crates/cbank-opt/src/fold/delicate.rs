@@ -74,7 +74,8 @@ pub(super) fn delicate_operands<'s>(
         _ if negates_a_short(instruction) => 1..2,
         "div" | "rem" if may_be_undefined(stage, at) => 2..3,
         // With immediates, ptxas 13.0 takes a field past the top for -1, and cuts a count to 16 bits.
-        "bfe" | "bfi" if may_pass_the_top(stage, at, count - 2..count) => count - 2..count,
+        // If the counts are literals of the input, it does so only for an unknown word.
+        "bfe" | "bfi" if may_pass_the_top(stage, at, count - 2..count) => 1..count,
         "shl" | "shr" if opcode.access_bytes() == Some(2) && may_pass_the_top(stage, at, 2..3) => {
             2..3
         }

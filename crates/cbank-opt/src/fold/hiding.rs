@@ -1,6 +1,6 @@
 //! Chooses what to [hide](super::opaque) from ptxas in a folded body: the [delicate](super::delicate) operands that
 //! may have become constant, or else a few values that they come from. It also hides each word that ptxas may
-//! [split](crate::validate::shorts) wrongly.
+//! [split](crate::validate::faults::shorts) wrongly.
 
 use std::collections::BTreeSet;
 
@@ -15,7 +15,8 @@ use crate::fold::literals::Literals;
 use crate::fold::ordering::bypassing_address;
 use crate::fold::pairs::{Treatment, Treatments};
 use crate::fold::taint::{holds_magnitude, holds_open_product, may_be_constant};
-use crate::validate::shorts::{self, Known};
+use crate::validate::faults::high_products;
+use crate::validate::faults::shorts::{self, Known};
 
 pub(super) struct Hiding<'h> {
     /// The instructions whose result is hidden.
@@ -93,7 +94,8 @@ impl<'h> Hiding<'h> {
             }
             hiding
         };
-        let plain = with_results(&starting_values(stage, literals) | &high_products(stage.body));
+        let plain =
+            with_results(&starting_values(stage, literals) | &high_products::summed(stage.body));
         // Whole formulas can hang on one counter or index, which is then cheaper to hide where it becomes a float.
         let is_conversion = |&at: &InstructionId| {
             let (instruction, mut types) = (&instructions[at], instructions[at].opcode.types());
@@ -162,43 +164,4 @@ fn starting_values(stage: &Stage, literals: &Literals) -> BTreeSet<InstructionId
             && !literals.is_computed(stage.input_line(instruction))
     };
     (0..code.instructions.len()).filter(is_start).collect()
-}
-
-/// The 32-bit high products that something is added to. ptxas 13.0 makes one instruction of each such sum and
-/// the product, and can then take those with different addends for the same.
-fn high_products(body: &Body) -> BTreeSet<InstructionId> {
-    let Body { code, flow, .. } = body;
-    let is_exposed = |(at, product): &(InstructionId, &Instruction)| {
-        // A division by a constant adds its dividend or a shifted copy, which is the same each time.
-        let is_of_a_division = |reader: InstructionId, addend: &Operand| {
-            let value = addend.register().map(|it| flow.value_before(reader, it));
-            let is_shifted = |it: InstructionId| code.instructions[it].opcode.name() == "shr";
-            matches!(value, Some(Value::Assigned(it, _)) if it == *at || is_shifted(it))
-                || (value.is_some() && product.sources().contains(addend))
-        };
-        let may_add = |register: Register, reader: InstructionId| {
-            let instruction = &code.instructions[reader];
-            let sources = instruction.sources();
-            let addends = match instruction.opcode.name() {
-                "add" | "sub" => sources,
-                "mad" if sources[2].register() == Some(register) => return true,
-                name => return name == "mov",
-            };
-            !addends.iter().all(|it| is_of_a_division(reader, it))
-        };
-        let (opcode, result) = (product.opcode, product.written().next());
-        matches!(opcode.text(), "mul.hi.u32" | "mul.hi.s32")
-            && result.is_some_and(|register| {
-                let mut readers = body.readers(register);
-                readers.any(|it| {
-                    may_read(flow.value_before(it, register), *at) && may_add(register, it)
-                })
-            })
-    };
-    let products = code.instructions.iter().enumerate().filter(is_exposed);
-    products.map(|it| it.0).collect()
-}
-
-fn may_read(value: Value, writer: InstructionId) -> bool {
-    !matches!(value, Value::Assigned(other, _) if other != writer)
 }

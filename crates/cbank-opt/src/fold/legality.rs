@@ -17,7 +17,7 @@ use crate::options::fold::source::Source;
 use crate::options::fold::value::{Type, Value};
 use crate::plan::fold::{Misfit, Unfolded};
 use crate::plan::reason::{Harm, Obstacle};
-use crate::validate::shorts::split_short;
+use crate::validate::faults::possible_fault;
 
 /// What stands against folding a kernel, whatever the values.
 pub(super) fn obstacle(
@@ -97,7 +97,7 @@ pub(super) fn compiled_unlike(
         .map(|line| Unfolded::Approximation { line })
         .or_else(|| {
             let merging = untreatable(program, ids, before).map(|line| Harm::Merging { line });
-            let harm = merging.or_else(|| split_short(program.body(ids[1])))?;
+            let harm = merging.or_else(|| possible_fault(program.body(ids[1])))?;
             Some(Unfolded::RolledBack(harm))
         })
 }

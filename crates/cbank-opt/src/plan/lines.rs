@@ -51,7 +51,7 @@ fn renumber(plan: &mut Plan, new: impl Fn(u32) -> u32) {
             Harm::Rounding { line }
             | Harm::RoundingUnchecked { line }
             | Harm::Merging { line }
-            | Harm::UpperHalf { line } => Some(line),
+            | Harm::Miscompiles { line, .. } => Some(line),
             _ => None,
         }
     }

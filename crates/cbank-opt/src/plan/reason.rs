@@ -98,10 +98,18 @@ pub(crate) enum Harm {
     Merging {
         line: u32,
     },
-    /// The line splits a word that was widened from 8 or 16 bits.
-    UpperHalf {
+    Miscompiles {
+        fault: Fault,
         line: u32,
     },
+}
+
+/// A mistake of ptxas's that a rewrite could bring or take away.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Fault {
+    UpperHalf,
+    Packing,
+    HighProduct,
 }
 
 /// Why a function is not rewritten without an assembler.
@@ -261,10 +269,14 @@ impl fmt::Display for Harm {
                 formatter,
                 "ptxas might merge PTX line {line} with an earlier instruction in only one build"
             ),
-            Self::UpperHalf { line } => write!(
-                formatter,
-                "ptxas might take the wrong upper half of a widened value on PTX line {line}"
-            ),
+            Self::Miscompiles { fault, line } => {
+                let mistake = match fault {
+                    Fault::UpperHalf => "take the wrong upper half of a widened value",
+                    Fault::Packing => "overwrite an operand of the 16-bit operation",
+                    Fault::HighProduct => "confuse two sums of the high product",
+                };
+                write!(formatter, "ptxas might {mistake} on PTX line {line}")
+            }
             Self::RoundingUnchecked { line } => {
                 write!(
                     formatter,

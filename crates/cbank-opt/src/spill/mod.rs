@@ -105,7 +105,7 @@ fn tolerate(program: &Program, Violation { function, harm, .. }: Violation) -> R
             ", write that sum with fmaf or __fadd_rn, or build with -fmad=false",
         ),
         Harm::Merging { line } => (line, ", or give that line's loop a #pragma unroll 1"),
-        Harm::UpperHalf { line } => (line, ""),
+        Harm::Miscompiles { line, .. } => (line, ""),
         _ => return Ok(Note(Remark::SpillHarms { function, harm })),
     };
     let message = format!(

@@ -14,8 +14,8 @@ use cbank_ptx::{Instruction, InstructionId, Operand, Space};
 use crate::assembler::machine::{Arithmetic, Machine, Unit};
 use crate::emit::pins::{Pin, Pins};
 use crate::plan::reason::Harm;
+use crate::validate::faults::possible_fault;
 use crate::validate::pairs::{self, Link, Pair};
-use crate::validate::shorts::split_short;
 
 /// The sums of a module under one rewrite, found as they are asked for.
 pub(crate) struct Rounding<'p, 'a> {
@@ -24,7 +24,7 @@ pub(crate) struct Rounding<'p, 'a> {
     splits: &'p BTreeMap<FunctionId, Vec<InstructionId>>,
     sums: Vec<OnceCell<Sums>>,
     pairs: Vec<OnceCell<Vec<Pair>>>,
-    split_shorts: Vec<OnceCell<Option<Harm>>>,
+    faults: Vec<OnceCell<Option<Harm>>>,
 }
 
 impl<'p, 'a> Rounding<'p, 'a> {
@@ -38,12 +38,12 @@ impl<'p, 'a> Rounding<'p, 'a> {
             splits,
             sums: (0..count).map(|_| OnceCell::new()).collect(),
             pairs: (0..count).map(|_| OnceCell::new()).collect(),
-            split_shorts: vec![OnceCell::new(); count],
+            faults: vec![OnceCell::new(); count],
         }
     }
 
     /// The first pair of a changed function that the two builds may merge differently, by their code if that is known.
-    /// Splitting a widened value counts, since ptxas merges the two steps wrongly.
+    /// Failing that, a place where ptxas may have a [fault](crate::validate::faults).
     pub fn merging(&self, function: FunctionId, units: Option<[&Unit; 2]>) -> Option<Harm> {
         self.splits.get(&function)?;
         let body = self.program.find_body(function)?;
@@ -57,7 +57,7 @@ impl<'p, 'a> Rounding<'p, 'a> {
         });
         (of_pairs.or_else(|| scaled_unlike(body, units?)))
             .map(|line| Harm::Merging { line })
-            .or_else(|| *self.split_shorts[function].get_or_init(|| split_short(body)))
+            .or_else(|| *self.faults[function].get_or_init(|| possible_fault(body)))
     }
 
     pub fn sums(&self, function: FunctionId) -> &Sums {

@@ -6,6 +6,7 @@ mod common;
 mod alignment;
 mod bodies;
 mod division;
+mod faults;
 mod gpu;
 mod halves;
 mod pairs;

@@ -98,10 +98,13 @@ fn no_fold_gives_a_constant_byte_the_sign_that_it_lost() {
     for read in [
         "ld.const.s8 %low, [table+4];",
         "ld.const.s8 %high, [table+4]; mov.b16 %low, %high;",
+        "ld.const.u16 %high, [table+4]; cvt.s16.s8 %low, %high;",
+        "ld.const.u32 %r3, [table+4]; cvt.s16.s8 %low, %r3;",
+        "ld.const.v2.s8 {%low, %high}, [table+4];",
     ] {
         let ptx = kernel(read, ADD_TO_A_DISTANCE);
         assert!(drops_a_sign(&ptx), "{ptx}");
-        let optimized = checked(&ptx, &folding(&["table+4=-119"]));
+        let optimized = checked(&ptx, &folding(&["param1=7"]));
         assert!(refusal(&optimized).contains("wrong upper half"), "{ptx}");
     }
 }

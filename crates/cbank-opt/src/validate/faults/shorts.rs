@@ -2,15 +2,13 @@
 //!
 //! ptxas 13.0 has three faults there. Where a word is split into halves, it can drop the extension, and then take the
 //! lower half for the upper. If the value is read from a constant bank at an address that it knows, it can take the
-//! upper half from the next two bytes, or leave out a byte's sign in a 16-bit `sad`. All depend on what it sees of the
-//! value, so a rewrite could bring one or take one away.
+//! upper half from the next two bytes, or leave out a byte's sign in a 16-bit `sad`. All depend on what it sees of the value.
 
 use std::collections::BTreeSet;
 
 use cbank_analysis::Body;
 use cbank_ptx::{Instruction, InstructionId, Operand, Register, Space, Term};
 
-use crate::plan::reason::Harm;
 use crate::validate::rounding::accesses_stack;
 
 /// What a register may hold, as a set of the bits below.
@@ -42,13 +40,6 @@ pub(crate) struct Split {
     pub at: InstructionId,
     pub operand: usize,
     pub register: Register,
-}
-
-/// The first place at which nvcc's build may have one of the faults, or a rewrite's.
-pub(crate) fn split_short(body: &Body) -> Option<Harm> {
-    let first = find(body, Known::Literals).first()?.at;
-    let line = body.code.instructions[first].line;
-    Some(Harm::UpperHalf { line })
 }
 
 /// In the order of their instructions.
