@@ -196,6 +196,7 @@ cases! {
     a_full_block_still_launches: "registers-full-block", Units::One, EVERY_PLACEMENT;
     an_unsigned_offset_still_wraps: "unsigned-offset", Units::One, EVERY_PLACEMENT;
     a_view_needs_no_more_alignment: "float4-view", Units::One, EVERY_PLACEMENT;
+    sums_of_one_high_product_stay_apart: "shared-high-product", Units::One, EVERY_PLACEMENT;
     a_loop_may_overrun_its_table: "overrun-in-loop", Units::One, EVERY_PLACEMENT;
     a_plan_for_a_small_input_keeps_a_larger_one: "stale-plan", Units::OnePlanned, EVERY_PLACEMENT;
     tables_in_functions_keep_their_values: "stack-tables", Units::One, EVERY_PLACEMENT;
