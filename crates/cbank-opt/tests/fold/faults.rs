@@ -48,6 +48,29 @@ fn no_table_is_moved_that_is_added_to_one_high_product_several_times() {
 }
 
 #[test]
+fn nor_is_one_that_is_added_to_the_upper_half_of_a_wide_product() {
+    for ty in ["unsigned long long", "long long"] {
+        let source = format!(
+            "__constant__ int offsets[256];
+            __global__ void k(int *out, const int *in) {{
+              {ty} product = {};
+              #pragma unroll
+              for (int i = 0; i < 8; i++)
+                out[32 * i + threadIdx.x] = product + (({ty})offsets[32 * i + threadIdx.x] << 32) >> 32;
+            }}",
+            if ty == "long long" { "1ll * in[0] * in[1]" } else { "1ull * unsigned(in[0]) * unsigned(in[1])" }
+        );
+        let optimized = checked(&compile(&source, &[]), &options("global"));
+        assert!(
+            outcome(&optimized)
+                .1
+                .contains("two sums of the high product"),
+            "{ty}"
+        );
+    }
+}
+
+#[test]
 fn high_products_with_one_sum_each_are_rewritten() {
     let once = sums_of_a_high_product("1", "1");
     assert_ne!(checked(&once, &options("global")).ptx, once);
@@ -85,6 +108,7 @@ fn no_fold_lets_a_selection_overwrite_the_operand_of_a_packed_operation() {
     for opcode in ["mul.rn.f16", "add.rn.bf16", "max.f16", "min.s16"] {
         for selection in [
             "selp.b16 %chosen, %a, %other, %keeps;",
+            "mov.u32 %r4, %tid.y; cvt.u16.u32 %other, %r4; selp.b16 %chosen, %a, %other, %keeps;",
             "mov.b16 %chosen, %a; @!%keeps add.s16 %chosen, %other, 1;",
             "cvt.u32.u16 %r3, %a; add.u32 %r4, %r2, 3; selp.b32 %r5, %r3, %r4, %keeps; cvt.u16.u32 %chosen, %r5;",
         ] {
@@ -110,6 +134,30 @@ fn selections_that_cannot_overwrite_a_delayed_operand_are_folded() {
         let optimized = checked(&ptx, &folding(&["param1=7"]));
         assert_eq!(effects(&optimized).branches, 1, "{ptx}");
     }
+}
+
+fn folded_loop_of_halves(statements: &str) -> cbank_opt::Optimized {
+    let source = format!(
+        "#include <cuda_fp16.h>
+        __global__ void k(__half *data, int n) {{
+          __half kept = data[0], scale = data[1];
+          for (int i = 0; i < n; i++) {{ __half x = data[32 * i + threadIdx.x]; {statements} }}
+          data[threadIdx.x] = kept;
+        }}"
+    );
+    checked(&compile(&source, &[]), &folding(&["param1=4"]))
+}
+
+#[test]
+fn a_selection_by_a_comparison_of_its_own_operands_is_folded() {
+    let running_maximum = folded_loop_of_halves("kept = x > kept ? x : kept;");
+    assert!(effects(&running_maximum).branches > 0);
+}
+
+#[test]
+fn no_loop_is_unrolled_whose_selection_keeps_the_last_rounds_operand() {
+    let statements = "kept = __half_as_short(x) & 1 ? x : kept; data[32 * i + threadIdx.x] = __hmul_rn(kept, scale);";
+    assert!(refusal(&folded_loop_of_halves(statements)).contains("overwrite an operand"));
 }
 
 #[test]

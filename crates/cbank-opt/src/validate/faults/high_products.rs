@@ -9,7 +9,7 @@ use cbank_analysis::Body;
 use cbank_ptx::{Instruction, InstructionId, Operand, Register, Value};
 use rustc_hash::FxHashSet;
 
-use super::origin::{Origin, origin};
+use super::origin::{Origin, origin, writer};
 
 /// Whether it has one of these names, and takes the high half of a product of 32-bit factors.
 fn is_high(instruction: &Instruction, names: &[&str]) -> bool {
@@ -22,14 +22,6 @@ fn is_high(instruction: &Instruction, names: &[&str]) -> bool {
 
 fn is_sum(instruction: &Instruction) -> bool {
     matches!(instruction.opcode.name(), "add" | "sub") && instruction.operands.len() == 3
-}
-
-/// The instruction that an operand is the result of.
-fn writer(body: &Body, at: InstructionId, index: usize) -> Option<InstructionId> {
-    match origin(body, at, index) {
-        Origin::Value(Value::Assigned(writer, _)) => Some(writer),
-        _ => None,
-    }
 }
 
 /// Whether a sum only completes a division by a constant, which adds the same each time: the dividend, or a shift
@@ -52,19 +44,40 @@ fn is_of_a_division(body: &Body, sum: InstructionId, product: InstructionId) -> 
     })
 }
 
+/// Whether an operand of 64 bits is a word in the upper half. Its sum with a wide product can be that of a high one.
+fn is_upper_word(body: &Body, at: InstructionId, index: usize) -> bool {
+    writer(body, at, index).is_some_and(|it| {
+        let instruction = &body.code.instructions[it];
+        instruction.opcode.text() == "shl.b64"
+            && instruction.operands.len() == 3
+            && matches!(origin(body, it, 2), Origin::Integer(32..))
+    })
+}
+
+/// The products that ptxas may take into this instruction, which is one itself if it is a `mad`.
+fn products_in(body: &Body, sum: InstructionId) -> impl Iterator<Item = InstructionId> {
+    let instructions = &body.code.instructions;
+    let is_wide = |at: InstructionId, name: &str, count: usize| {
+        let Instruction {
+            opcode, operands, ..
+        } = &instructions[at];
+        opcode.name() == name && opcode.has("wide") && operands.len() == count
+    };
+    let terms = (1..=2).filter(move |_| is_sum(&instructions[sum]));
+    let terms = terms.filter_map(move |index| {
+        writer(body, sum, index).filter(|&it| match is_high(&instructions[it], &["mul"]) {
+            true => !is_of_a_division(body, sum, it),
+            false => is_wide(it, "mul", 3) && is_upper_word(body, sum, 3 - index),
+        })
+    });
+    let is_fused = is_high(&instructions[sum], &["mad", "madc"])
+        || (is_wide(sum, "mad", 4) && is_upper_word(body, sum, 3));
+    terms.chain(is_fused.then_some(sum))
+}
+
 /// A product whose factors are those of two sums, or of one that a loop repeats.
 pub(super) fn summed_twice(body: &Body) -> Option<InstructionId> {
     let Body { code, flow, .. } = body;
-    let products = |sum: InstructionId| {
-        let instruction = &code.instructions[sum];
-        let terms = (1..=2)
-            .filter(|_| is_sum(instruction))
-            .filter_map(move |it| writer(body, sum, it));
-        let terms = terms.filter(move |&it| {
-            is_high(&code.instructions[it], &["mul"]) && !is_of_a_division(body, sum, it)
-        });
-        terms.chain(is_high(instruction, &["mad", "madc"]).then_some(sum))
-    };
     let is_repeated = |sum: InstructionId, factors: &[Origin]| {
         let innermost = flow
             .block_of(sum)
@@ -76,12 +89,13 @@ pub(super) fn summed_twice(body: &Body) -> Option<InstructionId> {
             !factors.iter().any(varies)
         })
     };
-    if !code.instructions.iter().any(|it| it.opcode.has("hi")) {
+    let may_make_one = |it: &Instruction| it.opcode.has("hi") || it.opcode.text() == "shl.b64";
+    if !code.instructions.iter().any(may_make_one) {
         return None;
     }
     let mut seen = FxHashSet::default();
     (0..code.instructions.len()).find_map(|sum| {
-        products(sum).find(|&product| {
+        products_in(body, sum).find(|&product| {
             let mut factors = [1, 2].map(|index| origin(body, product, index));
             factors.sort();
             !seen.insert(factors) || is_repeated(sum, &factors)

@@ -7,13 +7,28 @@ use cbank_ptx::{Instruction, InstructionId, Operand, Term, Value};
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Origin<'a> {
     Integer(u64),
-    /// Any other literal, a symbol or a special register.
-    Text(&'a str),
+    Float(&'a str),
+    /// A symbol or a special register.
+    Name(&'a str),
     Value(Value),
 }
 
+impl Origin<'_> {
+    pub fn is_literal(self) -> bool {
+        matches!(self, Self::Integer(_) | Self::Float(_))
+    }
+}
+
+/// The instruction that an operand is the result of.
+pub(super) fn writer(body: &Body, at: InstructionId, index: usize) -> Option<InstructionId> {
+    match origin(body, at, index) {
+        Origin::Value(Value::Assigned(writer, _)) => Some(writer),
+        _ => None,
+    }
+}
+
 /// A move, or a conversion between integers that keeps the low bits.
-pub(super) fn is_copy(instruction: &Instruction) -> bool {
+fn is_copy(instruction: &Instruction) -> bool {
     let opcode = instruction.opcode;
     let keeps_bits = match opcode.name() {
         "mov" => true,
@@ -21,6 +36,7 @@ pub(super) fn is_copy(instruction: &Instruction) -> bool {
         _ => false,
     };
     keeps_bits
+        && instruction.guard.is_none()
         && matches!(
             instruction.operands[..],
             [Operand::Plain(_), Operand::Plain(_)]
@@ -34,16 +50,26 @@ pub(super) fn origin<'a>(body: &Body<'a>, mut at: InstructionId, mut index: usiz
         let value = match instruction.operands[index] {
             Operand::Plain(Term::Register(register)) => flow.value_before(at, register),
             Operand::Plain(Term::Integer(bits)) => return Origin::Integer(bits),
-            _ => return Origin::Text(code.operand_text(instruction, index)),
-        };
-        match value {
-            Value::Assigned(writer, _)
-                if is_copy(&code.instructions[writer])
-                    && code.instructions[writer].guard.is_none() =>
-            {
-                (at, index) = (writer, 1);
+            Operand::Plain(Term::Float) => {
+                return Origin::Float(code.operand_text(instruction, index));
             }
-            _ => return Origin::Value(value),
+            _ => return Origin::Name(code.operand_text(instruction, index)),
+        };
+        match copy_of(body, value) {
+            Some(copy) => (at, index) = (copy, 1),
+            None => return Origin::Value(value),
         }
+    }
+}
+
+pub(super) fn origin_of_value<'a>(body: &Body<'a>, value: Value) -> Origin<'a> {
+    copy_of(body, value).map_or(Origin::Value(value), |copy| origin(body, copy, 1))
+}
+
+/// The copy that made a value, if one did.
+fn copy_of(body: &Body, value: Value) -> Option<InstructionId> {
+    match value {
+        Value::Assigned(writer, _) if is_copy(&body.code.instructions[writer]) => Some(writer),
+        _ => None,
     }
 }

@@ -8,7 +8,7 @@ use cbank_analysis::Body;
 use cbank_ptx::{Instruction, InstructionId, Value};
 use rustc_hash::FxHashMap;
 
-use super::origin::{Origin, is_copy, origin};
+use super::origin::{Origin, origin, origin_of_value, writer};
 
 fn may_be_packed(instruction: &Instruction) -> bool {
     let opcode = instruction.opcode;
@@ -41,46 +41,58 @@ pub(super) fn reads_selected_operand(body: &Body) -> Option<InstructionId> {
     let mut readers: FxHashMap<Origin, Vec<InstructionId>> = FxHashMap::default();
     for at in operations {
         for index in sources(&code.instructions[at]) {
-            if let value @ Origin::Value(_) = origin(body, at, index) {
+            let value = origin(body, at, index);
+            if !value.is_literal() {
                 readers.entry(value).or_default().push(at);
             }
         }
     }
-    code.instructions.iter().enumerate().find_map(|(at, selection)| {
+    let readers_of = |value| readers.get(&value).into_iter().flatten().copied();
+    (0..code.instructions.len()).find_map(|at| {
         let kept = kept_values(body, at);
-        let may_be_delayed = |&reader: &InstructionId| {
-            let is_its_result = |index| {
-                matches!(origin(body, at, index), Origin::Value(Value::Assigned(it, _)) if it == reader)
-            };
-            // An operand that is read afterwards keeps a register of its own.
-            let follows = match [at, reader].map(|it| flow.block_of(it)) {
-                [Some(first), Some(second)] if first != second => flow.dominates(first, second),
-                _ => at <= reader,
-            };
-            !follows && !sources(selection).any(is_its_result)
+        // An operand that is read afterwards keeps a register of its own.
+        let follows = |reader: InstructionId| match [at, reader].map(|it| flow.block_of(it)) {
+            [Some(first), Some(second)] if first != second => flow.dominates(first, second),
+            _ => at <= reader,
         };
-        let readers = kept.iter().filter_map(|it| readers.get(it)).flatten();
-        readers.copied().find(may_be_delayed)
+        let earlier = kept
+            .iter()
+            .flat_map(|&it| readers_of(it))
+            .filter(|&it| !follows(it));
+        let carried = kept.iter().flat_map(|&it| from_last_iteration(body, it));
+        (earlier.filter(|&it| !depends(body, at, it, COMPARISON_STEPS)))
+            .chain(carried.flat_map(readers_of))
+            .next()
     })
+}
+
+/// What a loop carries around in a value, which it becomes once the loop is unrolled.
+fn from_last_iteration<'a>(body: &Body<'a>, value: Origin) -> Vec<Origin<'a>> {
+    let Origin::Value(Value::Merged(header, register)) = value else {
+        return Vec::new();
+    };
+    let latches =
+        (body.flow.predecessors(header).iter()).filter(|&&it| body.flow.dominates(header, it));
+    let carried = latches.map(|&it| body.flow.value_after(it, register));
+    carried.map(|it| origin_of_value(body, it)).collect()
+}
+
+/// From a comparison in `cuda_fp16.h` to its selection, which goes through an integer.
+const COMPARISON_STEPS: usize = 3;
+
+/// Whether an instruction needs another's result, within so many steps. That one cannot be delayed past it.
+fn depends(body: &Body, at: InstructionId, on: InstructionId, steps: usize) -> bool {
+    let mut writers = sources(&body.code.instructions[at]).filter_map(|it| writer(body, at, it));
+    steps > 0 && writers.any(|it| it == on || depends(body, it, on, steps - 1))
 }
 
 /// The values whose register an instruction may overwrite in some threads only.
 fn kept_values<'a>(body: &Body<'a>, at: InstructionId) -> Vec<Origin<'a>> {
-    let instructions = &body.code.instructions;
-    let instruction = &instructions[at];
+    let instruction = &body.code.instructions[at];
     if instruction.guard.is_some() && instruction.is_pure() {
-        let before =
-            instruction
-                .written()
-                .map(|register| match body.flow.value_before(at, register) {
-                    Value::Assigned(writer, _)
-                        if is_copy(&instructions[writer])
-                            && instructions[writer].guard.is_none() =>
-                    {
-                        origin(body, writer, 1)
-                    }
-                    value => Origin::Value(value),
-                });
+        let before = instruction
+            .written()
+            .map(|it| origin_of_value(body, body.flow.value_before(at, it)));
         return before.collect();
     }
     if instruction.opcode.name() != "selp" || instruction.operands.len() != 4 {
@@ -88,8 +100,8 @@ fn kept_values<'a>(body: &Body<'a>, at: InstructionId) -> Vec<Origin<'a>> {
     }
     // With a literal, it stays an instruction with a result of its own.
     let choices = [1, 2].map(|index| origin(body, at, index));
-    match choices {
-        [Origin::Value(_), Origin::Value(_)] => choices.into(),
-        _ => Vec::new(),
+    match choices.iter().any(|it| it.is_literal()) {
+        true => Vec::new(),
+        false => choices.into(),
     }
 }
