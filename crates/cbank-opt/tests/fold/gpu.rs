@@ -135,11 +135,14 @@ fn integers(ty: Type) {
         7u64.wrapping_neg(),
         u64::MAX,
     ];
-    let mut operations = binary("and or xor", &format!("b{bits}"));
-    for own in [format!("s{bits}"), format!("u{bits}")] {
+    let types = [format!("s{bits}"), format!("u{bits}")];
+    // These come first, since a kernel is not folded if it selects an operand of an earlier 16-bit minimum.
+    let select = |own| format!("setp.lt.{own} %p, %a, %b; selp.{own} %v, %a, %x, %p");
+    let mut operations = Vec::from_iter(types.iter().map(select));
+    operations.extend(binary("and or xor", &format!("b{bits}")));
+    for own in types {
         operations.extend(binary("add sub mul.lo mul.hi div rem min max", &own));
         operations.extend([
-            format!("setp.lt.{own} %p, %a, %b; selp.{own} %v, %a, %x, %p"),
             format!("cvt.u32.{own} %r, %b; shr.{own} %v, %a, %r"),
             format!("cvt.u32.{own} %r, %b; shl.b{bits} %v, %a, %r"),
             format!("cvt.rn.f32.{own} %r, %a; cvt.rzi.{own}.f32 %v, %r"),

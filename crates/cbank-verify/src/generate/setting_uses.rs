@@ -301,7 +301,8 @@ impl<'a> Body<'a> {
             for &(number, domain) in &callee.parameters {
                 let argument = match domain == Domain::Any && number.bits > 8 && self.rng.one_in(3)
                 {
-                    true => self.formula(number, 0),
+                    // As an integer, a half is a literal 0. NVVM drops the body of a callee that divides by one.
+                    true => self.formula(number, 0).replace(")0.5)", ")1.5)"),
                     false => self.setting(number, domain),
                 };
                 arguments += &format!(", {argument}");
