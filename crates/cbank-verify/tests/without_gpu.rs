@@ -160,3 +160,16 @@ fn the_generator_reaches_every_test_of_whether_a_move_pays() {
         assert!(counted.unwrap().contains(test), "no {test} in {report}");
     }
 }
+
+/// This seed's callee divides by an argument that is a literal.
+#[test]
+fn no_callee_loses_its_result_to_a_division_by_a_literal_zero() {
+    let folder = tempfile::tempdir().unwrap();
+    let source = folder.path().join("kernel.cu");
+    let kernel = Kernel::of(Family::Settings, 841_087);
+    fs::write(&source, translation_unit(&[kernel])).unwrap();
+    let ptx = cbank_testkit::compile_to_ptx(&source, &["-w", "-arch=sm_90"]);
+    let (_, callee) = ptx.split_once("k841087_f3").unwrap();
+    let (body, _) = callee.split_once("ret;").unwrap();
+    assert!(body.contains("st.param"), "{body}");
+}
