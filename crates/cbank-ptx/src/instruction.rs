@@ -80,7 +80,12 @@ impl<'a> Instruction<'a> {
     /// The operands that may be read. They are all of them, if the instruction is not known or
     /// accumulates into its destination.
     pub fn sources(&self) -> &[Operand<'a>] {
-        &self.operands[self.roles.map_or(0, |it| it.first_source.into())..]
+        &self.operands[self.source_positions()]
+    }
+
+    /// Where the [sources](Self::sources) are among the operands.
+    pub fn source_positions(&self) -> std::ops::Range<usize> {
+        self.roles.map_or(0, |it| it.first_source.into())..self.operands.len()
     }
 
     /// The registers that may be written.

@@ -301,7 +301,7 @@ impl<'a> Body<'a> {
             for &(number, domain) in &callee.parameters {
                 let argument = match domain == Domain::Any && number.bits > 8 && self.rng.one_in(3)
                 {
-                    // As an integer, a half is a literal 0. NVVM drops the body of a callee that divides by one.
+                    // As an integer, 0.5 is a literal 0, and NVVM drops the body of a callee that divides by it.
                     true => self.formula(number, 0).replace(")0.5)", ")1.5)"),
                     false => self.setting(number, domain),
                 };

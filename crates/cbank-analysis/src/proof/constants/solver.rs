@@ -245,8 +245,8 @@ impl<'b, 'a> Constants<'b, 'a> {
 
     fn assignments(&self, at: InstructionId) -> Vec<(Value, Fact)> {
         let instruction = &self.body.code.instructions[at];
-        let first = instruction.operands.len() - instruction.sources().len();
-        let sources: Facts = (first..)
+        let sources: Facts = instruction
+            .source_positions()
             .zip(instruction.sources())
             .flat_map(|(index, operand)| {
                 let fact =

@@ -20,27 +20,18 @@ fn may_be_packed(instruction: &Instruction) -> bool {
     is_packed_for_type && opcode.types().next_back().is_some_and(|it| it.1 == 2)
 }
 
-/// The positions of an instruction's sources.
-fn sources(instruction: &Instruction) -> std::ops::Range<usize> {
-    instruction.operands.len() - instruction.sources().len()..instruction.operands.len()
-}
-
 /// Such an operation, if a selection may follow it that keeps one of its operands.
 pub(super) fn reads_selected_operand(body: &Body) -> Option<InstructionId> {
     let Body { code, flow, .. } = body;
     let operations =
         (0..code.instructions.len()).filter(|&it| may_be_packed(&code.instructions[it]));
     let operations = Vec::from_iter(operations);
-    let is_in_loop = |at| {
-        flow.block_of(at)
-            .is_some_and(|it| flow.loops_around(it).next().is_some())
-    };
-    if operations.len() < 2 && !operations.iter().copied().any(is_in_loop) {
+    if operations.len() < 2 && !operations.iter().any(|&it| body.is_in_loop(it)) {
         return None;
     }
     let mut readers: FxHashMap<Origin, Vec<InstructionId>> = FxHashMap::default();
     for at in operations {
-        for index in sources(&code.instructions[at]) {
+        for index in code.instructions[at].source_positions() {
             let value = origin(body, at, index);
             if !value.is_literal() {
                 readers.entry(value).or_default().push(at);
@@ -82,7 +73,9 @@ const COMPARISON_STEPS: usize = 3;
 
 /// Whether an instruction needs another's result, within so many steps. That one cannot be delayed past it.
 fn depends(body: &Body, at: InstructionId, on: InstructionId, steps: usize) -> bool {
-    let mut writers = sources(&body.code.instructions[at]).filter_map(|it| writer(body, at, it));
+    let mut writers = body.code.instructions[at]
+        .source_positions()
+        .filter_map(|it| writer(body, at, it));
     steps > 0 && writers.any(|it| it == on || depends(body, it, on, steps - 1))
 }
 

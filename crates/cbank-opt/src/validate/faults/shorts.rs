@@ -71,8 +71,7 @@ pub(crate) fn find(body: &Body, known: Known) -> Vec<Split> {
     }
     let (marks, mut found) = (mark(body, known), Vec::new());
     for (at, instruction) in instructions.iter().enumerate() {
-        let first = instruction.operands.len() - instruction.sources().len();
-        for (operand, source) in (first..).zip(instruction.sources()) {
+        for (operand, source) in instruction.source_positions().zip(instruction.sources()) {
             let faulty = values(source).filter(|it| marks[it.index()] & wanted[at] != 0);
             found.extend(faulty.map(|register| Split {
                 at,
